@@ -1,0 +1,80 @@
+//! The key encapsulation mechanisms of pqwg, behind one object-safe trait.
+//!
+//! Nothing here reads randomness: every operation is a function of the seed or
+//! the coins that the caller hands in.
+
+use zeroize::Zeroizing;
+
+/// A KEM that is at least IND-CPA secure, and so fit for a key that is used once.
+pub trait Kem: Sync {
+    /// The name shown to users.
+    fn name(&self) -> &'static str;
+
+    /// The implementation in use on this CPU.
+    fn backend(&self) -> Backend;
+
+    /// Bytes of seed that [`Kem::generate`] takes.
+    fn seed_len(&self) -> usize;
+
+    /// Bytes in a public key.
+    fn public_key_len(&self) -> usize;
+
+    /// Bytes in a ciphertext.
+    fn ciphertext_len(&self) -> usize;
+
+    /// Derives the encoded public key and the secret key from `seed`.
+    fn generate(&self, seed: &[u8]) -> Result<(Vec<u8>, Box<dyn DecapsulationKey>), Error>;
+
+    /// Checks an encoded public key and expands it, once, for any number of encapsulations.
+    fn parse_public_key(&self, bytes: &[u8]) -> Result<Box<dyn EncapsulationKey>, Error>;
+}
+
+/// A KEM that is IND-CCA secure, so that one key may decapsulate whatever strangers send.
+pub trait StaticKem: Kem {}
+
+/// A checked and expanded public key.
+pub trait EncapsulationKey: Send + Sync {
+    /// The encoded key.
+    fn as_bytes(&self) -> &[u8];
+
+    /// Fills `ciphertext`, which must be [`Kem::ciphertext_len`] long, and returns its secret.
+    fn encapsulate(&self, coins: &[u8; 32], ciphertext: &mut [u8]) -> Result<SharedSecret, Error>;
+}
+
+/// An expanded secret key, wiped when dropped.
+pub trait DecapsulationKey: Send + Sync {
+    /// Recovers the secret. A forged ciphertext of the right length yields an unrelated secret.
+    fn decapsulate(&self, ciphertext: &[u8]) -> Result<SharedSecret, Error>;
+}
+
+/// What both sides of an encapsulation learn.
+pub type SharedSecret = Zeroizing<[u8; 32]>;
+
+/// The instruction set that a KEM runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Plain Rust, for any CPU.
+    Portable,
+    /// x86-64 with AVX2.
+    Avx2,
+    /// 64-bit Arm.
+    Neon,
+}
+
+/// An input that a KEM refuses. None depends on a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A seed, key or ciphertext has the wrong size.
+    #[error("expected {expected} bytes, found {found}")]
+    Length {
+        /// The only valid size.
+        expected: usize,
+        /// The size given.
+        found: usize,
+    },
+    /// The bytes have the right size but encode no public key.
+    #[error("the bytes are not a valid public key")]
+    InvalidPublicKey,
+}
