@@ -3,7 +3,61 @@
 //! Nothing here reads randomness: every operation is a function of the seed or
 //! the coins that the caller hands in.
 
+mod cpa;
+mod cpu;
+mod dagger;
+mod kyber;
+#[cfg(feature = "mceliece")]
+mod mceliece;
+mod ml_kem;
+mod poly;
+mod tweaked_kyber;
+mod wipe;
+
+use std::fmt;
+
 use zeroize::Zeroizing;
+
+use crate::cpu::Cpu;
+
+/// ML-KEM-512 (FIPS 203).
+pub static ML_KEM_512: &dyn StaticKem = &ml_kem::MlKem512(Cpu::best);
+
+/// ML-KEM-768 (FIPS 203).
+pub static ML_KEM_768: &dyn StaticKem = &ml_kem::MlKem768(Cpu::best);
+
+/// ML-KEM-1024 (FIPS 203).
+pub static ML_KEM_1024: &dyn StaticKem = &ml_kem::MlKem1024(Cpu::best);
+
+/// Kyber512 as submitted to round 3 of NIST's competition.
+pub static KYBER_512: &dyn StaticKem = &kyber::Kyber512(Cpu::best);
+
+/// Classic McEliece 460896f as submitted to round 4 of NIST's competition.
+#[cfg(feature = "mceliece")]
+pub static MCELIECE_460896F: &dyn StaticKem = &mceliece::McEliece(Cpu::best);
+
+/// Dagger: Saber's encryption, with smaller ciphertexts and no Fujisaki-Okamoto transform.
+///
+/// It is only IND-CPA secure, so it cannot stand where a [`StaticKem`] can:
+///
+/// ```
+/// static KEM: &dyn pqwg_kem::StaticKem = pqwg_kem::ML_KEM_768;
+/// ```
+///
+/// ```compile_fail,E0308
+/// static KEM: &dyn pqwg_kem::StaticKem = pqwg_kem::DAGGER;
+/// ```
+pub static DAGGER: &dyn Kem = &cpa::CpaKem::<dagger::Dagger>::new(Cpu::best);
+
+/// Kyber512's encryption, with smaller ciphertexts and no Fujisaki-Okamoto transform.
+///
+/// Like [`DAGGER`], it is only IND-CPA secure:
+///
+/// ```compile_fail,E0308
+/// static KEM: &dyn pqwg_kem::StaticKem = pqwg_kem::KYBER_512_TWEAKED;
+/// ```
+pub static KYBER_512_TWEAKED: &dyn Kem =
+    &cpa::CpaKem::<tweaked_kyber::TweakedKyber>::new(Cpu::portable);
 
 /// A KEM that is at least IND-CPA secure, and so fit for a key that is used once.
 pub trait Kem: Sync {
@@ -62,6 +116,16 @@ pub enum Backend {
     Neon,
 }
 
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "AVX2",
+            Self::Neon => "NEON",
+        })
+    }
+}
+
 /// An input that a KEM refuses. None depends on a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -77,4 +141,20 @@ pub enum Error {
     /// The bytes have the right size but encode no public key.
     #[error("the bytes are not a valid public key")]
     InvalidPublicKey,
+}
+
+fn check_len(bytes: &[u8], expected: usize) -> Result<(), Error> {
+    let found = bytes.len();
+    if found == expected {
+        Ok(())
+    } else {
+        Err(Error::Length { expected, found })
+    }
+}
+
+fn exactly<const N: usize>(bytes: &[u8]) -> Result<&[u8; N], Error> {
+    bytes.try_into().map_err(|_| Error::Length {
+        expected: N,
+        found: bytes.len(),
+    })
 }
