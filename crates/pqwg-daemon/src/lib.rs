@@ -1,0 +1,8 @@
+//! A post-quantum WireGuard interface, as a library.
+
+mod request;
+mod status;
+
+pub use pqwg_proto as proto;
+pub use request::{EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource, Request};
+pub use status::{PeerStatus, Problem, Status};

@@ -1,0 +1,154 @@
+//! The symmetric primitives and X25519, under the names that docs/protocol.md gives them.
+
+#[cfg_attr(feature = "asm", path = "aws_lc.rs")]
+#[cfg_attr(not(feature = "asm"), path = "portable.rs")]
+mod backend;
+
+use blake2::digest::consts::U16;
+use blake2::digest::{Digest, KeyInit, Mac};
+use blake2::{Blake2s256, Blake2sMac};
+use chacha20poly1305::{AeadInOut, XChaCha20Poly1305};
+use hkdf::SimpleHkdf;
+use subtle::ConstantTimeEq;
+use zeroize::{Zeroize, Zeroizing};
+
+pub(crate) use backend::{Cipher, DhSecret};
+
+pub(crate) const TAG_LEN: usize = 16;
+pub(crate) const DH_LEN: usize = 32;
+
+/// Thirty-two secret bytes, wiped when dropped.
+pub(crate) type Secret = Zeroizing<[u8; 32]>;
+
+/// A Poly1305 tag or a keyed BLAKE2s.
+pub(crate) type Tag = [u8; TAG_LEN];
+
+/// A primitive refused its input. Deliberately says no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Refused;
+
+impl From<pqwg_kem::Error> for Refused {
+    fn from(_: pqwg_kem::Error) -> Self {
+        Self
+    }
+}
+
+/// `H` of the concatenated parts.
+pub(crate) fn hash(parts: &[&[u8]]) -> [u8; 32] {
+    let mut state = Blake2s256::new();
+    for part in parts {
+        state.update(part);
+    }
+    state.finalize().into()
+}
+
+/// `H(left XOR right)` of two values in equally sized parts, without holding a McEliece key's worth of it.
+pub(crate) fn hash_xor(left: [&[u8]; 2], right: [&[u8]; 2]) -> [u8; 32] {
+    const BLOCK: usize = 1024;
+    let mut state = Blake2s256::new();
+    let mut block = [0; BLOCK];
+    let [lefts, rights] = [left, right].map(|parts| parts.into_iter().flat_map(|part| part.chunks(BLOCK)));
+    for (left, right) in lefts.zip(rights) {
+        for (out, (l, r)) in block.iter_mut().zip(left.iter().zip(right)) {
+            *out = l ^ r;
+        }
+        state.update(&block[..left.len()]);
+    }
+    state.finalize().into()
+}
+
+/// `MAC(key, data)`.
+pub(crate) fn mac<const KEY_LEN: usize>(key: &[u8; KEY_LEN], data: &[u8]) -> Tag {
+    const { assert!(KEY_LEN > 0 && KEY_LEN <= 32) };
+    let Ok(state) = <Blake2sMac<U16> as KeyInit>::new_from_slice(key) else {
+        unreachable!("the key length is checked at compile time")
+    };
+    state.chain_update(data).finalize().into_bytes().into()
+}
+
+/// Equality in constant time.
+pub(crate) fn equal(left: &[u8], right: &[u8]) -> bool {
+    left.ct_eq(right).into()
+}
+
+/// HKDF after its extract step, so that several labels share it.
+pub(crate) struct Expander(SimpleHkdf<Blake2s256>);
+
+impl Expander {
+    pub(crate) fn new(salt: &[u8], key_material: &[&[u8]]) -> Self {
+        let mut extract = hkdf::SimpleHkdfExtract::<Blake2s256>::new(Some(salt));
+        for part in key_material {
+            extract.input_ikm(part);
+        }
+        let (mut pseudorandom_key, expander) = extract.finalize();
+        pseudorandom_key.as_mut_slice().zeroize();
+        Self(expander)
+    }
+
+    pub(crate) fn expand<const LEN: usize>(&self, info: &[&[u8]]) -> Zeroizing<[u8; LEN]> {
+        const { assert!(LEN <= 255 * 32) };
+        let mut out = Zeroizing::new([0; LEN]);
+        let Ok(()) = self.0.expand_multi_info(info, &mut *out) else {
+            unreachable!("the output length is checked at compile time")
+        };
+        out
+    }
+}
+
+/// `KDFn(chaining_key, input)`.
+pub(crate) fn kdf<const N: usize>(chaining_key: &[u8; 32], input: &[&[u8]]) -> [Secret; N] {
+    let mut keys = Zeroizing::new([[0; 32]; N]);
+    const { assert!(N <= 255) };
+    let Ok(()) = Expander::new(chaining_key, input).0.expand(&[], keys.as_flattened_mut()) else {
+        unreachable!("the output length is checked at compile time")
+    };
+    std::array::from_fn(|i| Zeroizing::new(keys[i]))
+}
+
+/// XChaCha20-Poly1305, which only cookie replies use.
+pub(crate) fn xseal(key: &[u8; 32], nonce: &[u8; 24], ad: &[u8], data: &mut [u8]) -> Result<Tag, Refused> {
+    XChaCha20Poly1305::new(key.into())
+        .encrypt_inout_detached(nonce.into(), ad, data.into())
+        .map(Into::into)
+        .map_err(|_| Refused)
+}
+
+pub(crate) fn xopen(key: &[u8; 32], nonce: &[u8; 24], ad: &[u8], data: &mut [u8], tag: &Tag) -> Result<(), Refused> {
+    XChaCha20Poly1305::new(key.into())
+        .decrypt_inout_detached(nonce.into(), ad, data.into(), tag.into())
+        .map_err(|_| Refused)
+}
+
+fn counter_nonce(counter: u64) -> [u8; 12] {
+    let mut nonce = [0; 12];
+    nonce[4..].copy_from_slice(&counter.to_le_bytes());
+    nonce
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes(text: &str) -> [u8; 32] {
+        hex::decode(text).unwrap().try_into().unwrap()
+    }
+
+    #[test]
+    fn x25519_vectors_of_rfc_7748() {
+        let alice = DhSecret::new(&bytes("77076d0a7318a57d3c16c17251b26645df4c2f87ebc0992ab177fba51db92c2a")).unwrap();
+        let bob = bytes("de9edb7d7b7dc1b4d35b61c2ece435373f8343c85b78674dadfc7e146f882b4f");
+        assert_eq!(*alice.public(), bytes("8520f0098930a754748b7ddcb43ef75a0dbf3a0d26381af4eba4a98eaa9b4e6a"));
+        assert_eq!(*alice.agree(&bob).unwrap(), bytes("4a5d9d5ba4ce2de1728e3bf480350f25e07e21c947d19e3376f09b3c1e161742"));
+    }
+
+    #[test]
+    fn low_order_points_abort() {
+        let secret = DhSecret::new(&[7; 32]).unwrap();
+        let mut one = [0; 32];
+        one[0] = 1;
+        let order_eight = bytes("e0eb7a7c3b41b8ae1656e3faf19fc46ada098deb9c32b1fd866205165f49b800");
+        for point in [[0; 32], one, order_eight] {
+            assert!(secret.agree(&point).is_err());
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Why packets are dropped, and how many.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+macro_rules! reasons {
+    ($($variant:ident $name:literal $text:literal,)*) => {
+        /// Why a datagram or packet was dropped.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
+        #[non_exhaustive]
+        pub enum DropReason {
+            $(#[doc = $text] #[error($text)] $variant,)*
+        }
+
+        impl DropReason {
+            /// Every reason.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// A stable name for scripts and metrics.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    Malformed "malformed" "datagram of unknown type or wrong length",
+    UnusedSuite "unused_suite" "handshake in a suite that no peer here uses",
+    ClassicRefused "classic_refused" "classical handshake, which this interface has no key for",
+    WrongKey "wrong_key" "handshake meant for another public key",
+    CookieNeeded "cookie_needed" "handshake without a cookie while under load",
+    RateLimited "rate_limited" "handshake beyond its source's rate while under load",
+    Overloaded "overloaded" "handshake queue full",
+    UnknownIndex "unknown_index" "datagram for no live session or handshake",
+    BadHandshake "bad_handshake" "handshake that failed to authenticate",
+    UnknownPeer "unknown_peer" "handshake from an unknown fingerprint",
+    PskMismatch "psk_mismatch" "handshake with another preshared key",
+    PskAwaited "psk_awaited" "handshake before the preshared key was available",
+    OldTimestamp "old_timestamp" "handshake with an old timestamp",
+    Superseded "superseded" "handshake overtaken by a newer one or a changed key",
+    BadTag "bad_tag" "data that failed to authenticate",
+    Replay "replay" "data that was replayed or too late",
+    Expired "expired" "data under an expired session",
+    BadPacket "bad_packet" "packet that is not well-formed IP",
+    WrongSource "wrong_source" "packet from outside its peer's allowed IPs",
+    NoRoute "no_route" "packet to an address in no peer's allowed IPs",
+    RoutingLoop "routing_loop" "packet of the tunnel itself, routed back into it",
+    QueueFull "queue_full" "packet pushed out while waiting for a session",
+    NoSession "no_session" "packet whose handshake never completed",
+    SendFailed "send_failed" "datagram that the network refused",
+    DeliveryFailed "delivery_failed" "packet that the interface refused",
+}
+
+pub(crate) struct DropCounters([AtomicU64; DropReason::ALL.len()]);
+
+impl DropCounters {
+    pub(crate) fn add(&self, reason: DropReason, count: usize) {
+        self.0[reason as usize].fetch_add(count as u64, Relaxed);
+    }
+
+    pub(crate) fn get(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize].load(Relaxed)
+    }
+}
+
+impl Default for DropCounters {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| AtomicU64::new(0)))
+    }
+}

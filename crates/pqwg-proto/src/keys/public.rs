@@ -1,0 +1,147 @@
+//! Public keys and the fingerprints that name them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use base64ct::{Base64, Encoding};
+use pqwg_kem::EncapsulationKey;
+
+use super::{KeyError, PRIVATE_PREFIX, decode, split_label};
+use crate::crypto::{self, DH_LEN, Refused, Secret};
+use crate::{Protocol, Suite};
+
+/// A checked and expanded public key, written `SUITE:BASE64`, or as in WireGuard if classical.
+///
+/// Clones share one copy.
+#[derive(Clone)]
+pub struct PublicKey(Arc<Parts>);
+
+/// The 32 bytes that name a peer: the hash of a post-quantum key, or a classical key itself.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint([u8; 32]);
+
+struct Parts {
+    protocol: Protocol,
+    fingerprint: Fingerprint,
+    kem: Option<Box<dyn EncapsulationKey>>,
+    x25519: Option<[u8; DH_LEN]>,
+}
+
+impl PublicKey {
+    /// A standard WireGuard public key.
+    pub fn classic(bytes: [u8; 32]) -> Self {
+        Self(Arc::new(Parts { protocol: Protocol::Classic, fingerprint: Fingerprint(bytes), kem: None, x25519: Some(bytes) }))
+    }
+
+    /// The handshake used with this key.
+    pub fn protocol(&self) -> Protocol {
+        self.0.protocol
+    }
+
+    /// The name of this key.
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.0.fingerprint
+    }
+
+    pub(super) fn post_quantum(suite: Suite, kem: &[u8], x25519: &[u8]) -> Result<Self, Refused> {
+        let id = crypto::hash(&[b"pqwg v1 identity", &[suite.number()], kem, x25519]);
+        Ok(Self(Arc::new(Parts {
+            protocol: Protocol::PostQuantum(suite),
+            fingerprint: Fingerprint(id),
+            kem: Some(suite.static_kem().parse_public_key(kem)?),
+            x25519: x25519.try_into().ok(),
+        })))
+    }
+
+    pub(crate) fn kem(&self) -> Result<&dyn EncapsulationKey, Refused> {
+        self.0.kem.as_deref().ok_or(Refused)
+    }
+
+    pub(crate) fn x25519(&self) -> Result<&[u8; DH_LEN], Refused> {
+        self.0.x25519.as_ref().ok_or(Refused)
+    }
+
+    /// `H(pk XOR other)`, the psk of two post-quantum peers that were given none.
+    pub(crate) fn default_psk(&self, other: &Self) -> Secret {
+        Secret::new(crypto::hash_xor(self.encoded_parts(), other.encoded_parts()))
+    }
+
+    fn encoded_parts(&self) -> [&[u8]; 2] {
+        [self.kem().map_or(&[], |key| key.as_bytes()), self.x25519().map_or(&[], |key| key)]
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        match split_label(text) {
+            (None, encoded) => Ok(Self::classic(encoded.parse::<Fingerprint>()?.0)),
+            (Some(PRIVATE_PREFIX), _) => Err(KeyError::UnexpectedPrivate),
+            (Some(name), encoded) => {
+                let suite: Suite = name.parse()?;
+                let bytes = decode(encoded, suite.public_key_len())?;
+                let (kem, x25519) = bytes.split_at(suite.static_kem().public_key_len());
+                Self::post_quantum(suite, kem, x25519).map_err(|_| KeyError::Invalid)
+            }
+        }
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Protocol::PostQuantum(suite) = self.protocol() {
+            write!(f, "{suite}:")?;
+        }
+        f.write_str(&Base64::encode_string(&self.encoded_parts().concat()))
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PublicKey({} {})", self.protocol(), self.fingerprint())
+    }
+}
+
+impl PartialEq for PublicKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.protocol() == other.protocol() && self.fingerprint() == other.fingerprint()
+    }
+}
+
+impl Eq for PublicKey {}
+
+impl Fingerprint {
+    /// Wraps raw bytes.
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    /// The raw bytes.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(&decode(text.trim(), 32)?);
+        Ok(Self(bytes))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&Base64::encode_string(&self.0))
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
