@@ -4,5 +4,7 @@ mod request;
 mod status;
 
 pub use pqwg_proto as proto;
-pub use request::{EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource, Request};
+pub use request::{
+    EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource, Request,
+};
 pub use status::{PeerStatus, Problem, Status};

@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use pqwg_proto::{ClassicPrivateKey, Fingerprint, IpNet, PresharedKey, PrivateKey, PublicKey, RekeyAfter};
+use pqwg_proto::{
+    ClassicPrivateKey, Fingerprint, IpNet, PresharedKey, PrivateKey, PublicKey, RekeyAfter,
+};
 
 /// The most peers on one interface.
 pub const MAX_PEERS: usize = 65_536;

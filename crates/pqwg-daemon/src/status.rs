@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pqwg_proto::{ClassicPrivateKey, DropReason, Fingerprint, IpNet, PresharedKey, PrivateKey, Protocol, PublicKey, RekeyAfter};
+use pqwg_proto::{
+    ClassicPrivateKey, DropReason, Fingerprint, IpNet, PresharedKey, PrivateKey, Protocol,
+    PublicKey, RekeyAfter,
+};
 
 use crate::{EndpointSpec, PskSource};
 
@@ -107,7 +110,9 @@ pub enum Problem {
     #[error("the endpoint is routed into this tunnel: give it a route of its own, or set FwMark")]
     RoutingLoop,
     /// This many handshakes in a row went unanswered.
-    #[error("no answer to {0} attempts: check the endpoint, firewalls, and `pqwg show` at the other end")]
+    #[error(
+        "no answer to {0} attempts: check the endpoint, firewalls, and `pqwg show` at the other end"
+    )]
     NoAnswer(u32),
     /// There is nowhere to send a handshake.
     #[error("no endpoint: waiting for the peer to connect")]

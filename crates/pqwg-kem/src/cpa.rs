@@ -67,11 +67,7 @@ impl<P: Pke> Kem for CpaKem<P> {
     fn parse_public_key(&self, bytes: &[u8]) -> Result<Box<dyn EncapsulationKey>, Error> {
         check_len(bytes, P::PUBLIC_KEY_LEN)?;
         let cpu = self.0();
-        Ok(Box::new(PublicKey::<P> {
-            cpu,
-            key: P::expand(cpu, bytes)?,
-            bytes: bytes.into(),
-        }))
+        Ok(Box::new(PublicKey::<P> { cpu, key: P::expand(cpu, bytes)?, bytes: bytes.into() }))
     }
 }
 

@@ -59,10 +59,7 @@ impl<const P: usize, const T: usize> Pke for Saber<P, T> {
 
     fn expand(_: Cpu, public: &[u8]) -> Result<PublicKey, Error> {
         let (b, matrix_seed) = public.split_at(Self::VECTOR_LEN);
-        Ok(PublicKey {
-            a: sample_matrix(matrix_seed),
-            b: unpack_vector::<P>(b),
-        })
+        Ok(PublicKey { a: sample_matrix(matrix_seed), b: unpack_vector::<P>(b) })
     }
 
     fn encrypt(cpu: Cpu, key: &PublicKey, message: &[u8], coins: &[u8], out: &mut [u8]) {

@@ -49,9 +49,7 @@ impl Kem for Kyber512 {
     }
 
     fn parse_public_key(&self, bytes: &[u8]) -> Result<Box<dyn EncapsulationKey>, Error> {
-        Ok(Box::new(PublicKey(
-            MlKem512(self.0).parse_public_key(bytes)?,
-        )))
+        Ok(Box::new(PublicKey(MlKem512(self.0).parse_public_key(bytes)?)))
     }
 }
 
@@ -81,11 +79,7 @@ impl DecapsulationKey for SecretKey {
     fn decapsulate(&self, ciphertext: &[u8]) -> Result<SharedSecret, Error> {
         let ciphertext = exactly(ciphertext)?.into();
         scrub_stack::<STACK, _>(|| {
-            Ok(on_cpu!(
-                self.cpu,
-                mlkem512::kyber_decapsulate(&self.key, &ciphertext)
-            )
-            .into())
+            Ok(on_cpu!(self.cpu, mlkem512::kyber_decapsulate(&self.key, &ciphertext)).into())
         })
     }
 }

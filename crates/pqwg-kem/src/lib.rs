@@ -145,16 +145,9 @@ pub enum Error {
 
 fn check_len(bytes: &[u8], expected: usize) -> Result<(), Error> {
     let found = bytes.len();
-    if found == expected {
-        Ok(())
-    } else {
-        Err(Error::Length { expected, found })
-    }
+    if found == expected { Ok(()) } else { Err(Error::Length { expected, found }) }
 }
 
 fn exactly<const N: usize>(bytes: &[u8]) -> Result<&[u8; N], Error> {
-    bytes.try_into().map_err(|_| Error::Length {
-        expected: N,
-        found: bytes.len(),
-    })
+    bytes.try_into().map_err(|_| Error::Length { expected: N, found: bytes.len() })
 }

@@ -102,10 +102,7 @@ macro_rules! backend {
                 if !validate_public_key(&packed) {
                     return Err(Error::InvalidPublicKey);
                 }
-                let mut key = Box::new(PublicKey {
-                    packed,
-                    unpacked: unpacked::init_public_key(),
-                });
+                let mut key = Box::new(PublicKey { packed, unpacked: unpacked::init_public_key() });
                 unpacked::unpacked_public_key(&key.packed, &mut key.unpacked);
                 Ok(key)
             }

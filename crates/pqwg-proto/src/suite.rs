@@ -156,7 +156,9 @@ impl FromStr for Suite {
     type Err = KeyError;
 
     fn from_str(name: &str) -> Result<Self, KeyError> {
-        Self::all().find(|suite| suite.name().eq_ignore_ascii_case(name)).ok_or(KeyError::UnknownSuite)
+        Self::all()
+            .find(|suite| suite.name().eq_ignore_ascii_case(name))
+            .ok_or(KeyError::UnknownSuite)
     }
 }
 
@@ -211,7 +213,11 @@ impl FromStr for Protocol {
     type Err = KeyError;
 
     fn from_str(name: &str) -> Result<Self, KeyError> {
-        if name == Self::Classic.name() { Ok(Self::Classic) } else { name.parse().map(Self::PostQuantum) }
+        if name == Self::Classic.name() {
+            Ok(Self::Classic)
+        } else {
+            name.parse().map(Self::PostQuantum)
+        }
     }
 }
 

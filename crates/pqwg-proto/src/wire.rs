@@ -134,10 +134,14 @@ impl Layout {
             (_, Step::Confirmation) => 0,
             (Protocol::Classic, _) => DH_LEN,
             (Protocol::PostQuantum(suite), Step::Hello) => {
-                suite.x25519_len() + suite.ephemeral_kem().public_key_len() + suite.static_kem().ciphertext_len()
+                suite.x25519_len()
+                    + suite.ephemeral_kem().public_key_len()
+                    + suite.static_kem().ciphertext_len()
             }
             (Protocol::PostQuantum(suite), Step::Response) => {
-                suite.x25519_len() + suite.ephemeral_kem().ciphertext_len() + suite.static_kem().ciphertext_len()
+                suite.x25519_len()
+                    + suite.ephemeral_kem().ciphertext_len()
+                    + suite.static_kem().ciphertext_len()
             }
         };
         key_material + if self.step == Step::Hello { SEALED_HELLO_LEN } else { TAG_LEN }
@@ -154,7 +158,9 @@ impl Layout {
 
     pub(crate) fn datagram_lens(self) -> impl Iterator<Item = usize> {
         let (body_len, capacity) = (self.body_len(), self.piece_capacity());
-        (0..body_len).step_by(capacity).map(move |start| self.header_len() + capacity.min(body_len - start) + MACS_LEN)
+        (0..body_len)
+            .step_by(capacity)
+            .map(move |start| self.header_len() + capacity.min(body_len - start) + MACS_LEN)
     }
 
     fn header_len(self) -> usize {
@@ -166,8 +172,12 @@ impl Layout {
             (Protocol::Classic, Step::Hello) => [CLASSIC_INITIATION, 0, 0, 0],
             (Protocol::Classic, _) => [CLASSIC_RESPONSE, 0, 0, 0],
             (Protocol::PostQuantum(suite), Step::Hello) => [INIT_HELLO, suite.number(), piece, 0],
-            (Protocol::PostQuantum(suite), Step::Response) => [RESP_HELLO, suite.number(), piece, 0],
-            (Protocol::PostQuantum(suite), Step::Confirmation) => [INIT_CONF, suite.number(), piece, 0],
+            (Protocol::PostQuantum(suite), Step::Response) => {
+                [RESP_HELLO, suite.number(), piece, 0]
+            }
+            (Protocol::PostQuantum(suite), Step::Confirmation) => {
+                [INIT_CONF, suite.number(), piece, 0]
+            }
         }
     }
 }
@@ -177,7 +187,8 @@ impl Header {
     pub(crate) fn frame(self, body: &[u8], recipient: Fingerprint) -> Vec<Vec<u8>> {
         let key = Mac1Key::new(recipient);
         let frame_piece = |(piece, number): (&[u8], u8)| {
-            let mut datagram = Vec::with_capacity(self.layout.header_len() + piece.len() + MACS_LEN);
+            let mut datagram =
+                Vec::with_capacity(self.layout.header_len() + piece.len() + MACS_LEN);
             datagram.extend(self.layout.prefix(number));
             datagram.extend(self.sender.to_le_bytes());
             if self.layout.step != Step::Hello {

@@ -13,9 +13,7 @@ const LANES: usize = 16;
 pub(super) fn dot(_: Detected, secret: &Multiplier, public: [&Poly; L]) -> Poly {
     #[target_feature(enable = "avx2")]
     fn dot(secret: &Multiplier, public: [&Poly; L]) -> Poly {
-        secret.dot_with(public, |sum, matrix, vector| {
-            block_product(sum, matrix, vector)
-        })
+        secret.dot_with(public, |sum, matrix, vector| block_product(sum, matrix, vector))
     }
 
     // SAFETY: `Detected` proves that this CPU has AVX2.

@@ -14,9 +14,7 @@ const BANDS: usize = BLOCK / LANES;
 pub(super) fn dot(_: Detected, secret: &Multiplier, public: [&Poly; L]) -> Poly {
     #[target_feature(enable = "neon")]
     fn dot(secret: &Multiplier, public: [&Poly; L]) -> Poly {
-        secret.dot_with(public, |sum, matrix, vector| {
-            block_product(sum, matrix, vector)
-        })
+        secret.dot_with(public, |sum, matrix, vector| block_product(sum, matrix, vector))
     }
 
     // SAFETY: `Detected` proves that this CPU has NEON.

@@ -36,10 +36,7 @@ impl Constant {
 
     fn times(self, x: u16) -> u16 {
         let quotient = ((u32::from(x) * u32::from(self.over_q)) >> 16) as u16;
-        reduce_once(
-            x.wrapping_mul(self.value)
-                .wrapping_sub(quotient.wrapping_mul(Q)),
-        )
+        reduce_once(x.wrapping_mul(self.value).wrapping_sub(quotient.wrapping_mul(Q)))
     }
 }
 

@@ -23,12 +23,7 @@ fn both_sides_learn_the_same_secret() {
         let mut ciphertext = vec![0; kem.ciphertext_len()];
         let public = kem.parse_public_key(&public).unwrap();
         let sent = public.encapsulate(&[9; 32], &mut ciphertext).unwrap();
-        assert_eq!(
-            sent,
-            secret.decapsulate(&ciphertext).unwrap(),
-            "{}",
-            kem.name()
-        );
+        assert_eq!(sent, secret.decapsulate(&ciphertext).unwrap(), "{}", kem.name());
     }
 }
 
@@ -41,9 +36,8 @@ fn dagger_reproduces_its_vectors() {
         assert_eq!(public, field("pk"));
         let mut ciphertext = vec![0; 960];
         let public = DAGGER.parse_public_key(&public).unwrap();
-        let sent = public
-            .encapsulate(&field("coins").try_into().unwrap(), &mut ciphertext)
-            .unwrap();
+        let sent =
+            public.encapsulate(&field("coins").try_into().unwrap(), &mut ciphertext).unwrap();
         assert_eq!((ciphertext, sent.to_vec()), (field("ct"), field("ss")));
         assert_eq!(
             secret.decapsulate(&field("random_ct")).unwrap().to_vec(),

@@ -16,7 +16,8 @@ impl Cipher {
 
     pub(crate) fn seal(&self, counter: u64, ad: &[u8], data: &mut [u8]) -> Result<Tag, Refused> {
         let nonce = Nonce::assume_unique_for_key(counter_nonce(counter));
-        let tag = self.0.seal_in_place_separate_tag(nonce, Aad::from(ad), data).map_err(|_| Refused)?;
+        let tag =
+            self.0.seal_in_place_separate_tag(nonce, Aad::from(ad), data).map_err(|_| Refused)?;
         tag.as_ref().try_into().map_err(|_| Refused)
     }
 

@@ -47,7 +47,8 @@ pub(crate) fn hash_xor(left: [&[u8]; 2], right: [&[u8]; 2]) -> [u8; 32] {
     const BLOCK: usize = 1024;
     let mut state = Blake2s256::new();
     let mut block = [0; BLOCK];
-    let [lefts, rights] = [left, right].map(|parts| parts.into_iter().flat_map(|part| part.chunks(BLOCK)));
+    let [lefts, rights] =
+        [left, right].map(|parts| parts.into_iter().flat_map(|part| part.chunks(BLOCK)));
     for (left, right) in lefts.zip(rights) {
         for (out, (l, r)) in block.iter_mut().zip(left.iter().zip(right)) {
             *out = l ^ r;
@@ -106,14 +107,25 @@ pub(crate) fn kdf<const N: usize>(chaining_key: &[u8; 32], input: &[&[u8]]) -> [
 }
 
 /// XChaCha20-Poly1305, which only cookie replies use.
-pub(crate) fn xseal(key: &[u8; 32], nonce: &[u8; 24], ad: &[u8], data: &mut [u8]) -> Result<Tag, Refused> {
+pub(crate) fn xseal(
+    key: &[u8; 32],
+    nonce: &[u8; 24],
+    ad: &[u8],
+    data: &mut [u8],
+) -> Result<Tag, Refused> {
     XChaCha20Poly1305::new(key.into())
         .encrypt_inout_detached(nonce.into(), ad, data.into())
         .map(Into::into)
         .map_err(|_| Refused)
 }
 
-pub(crate) fn xopen(key: &[u8; 32], nonce: &[u8; 24], ad: &[u8], data: &mut [u8], tag: &Tag) -> Result<(), Refused> {
+pub(crate) fn xopen(
+    key: &[u8; 32],
+    nonce: &[u8; 24],
+    ad: &[u8],
+    data: &mut [u8],
+    tag: &Tag,
+) -> Result<(), Refused> {
     XChaCha20Poly1305::new(key.into())
         .decrypt_inout_detached(nonce.into(), ad, data.into(), tag.into())
         .map_err(|_| Refused)
@@ -135,10 +147,19 @@ mod tests {
 
     #[test]
     fn x25519_vectors_of_rfc_7748() {
-        let alice = DhSecret::new(&bytes("77076d0a7318a57d3c16c17251b26645df4c2f87ebc0992ab177fba51db92c2a")).unwrap();
+        let alice = DhSecret::new(&bytes(
+            "77076d0a7318a57d3c16c17251b26645df4c2f87ebc0992ab177fba51db92c2a",
+        ))
+        .unwrap();
         let bob = bytes("de9edb7d7b7dc1b4d35b61c2ece435373f8343c85b78674dadfc7e146f882b4f");
-        assert_eq!(*alice.public(), bytes("8520f0098930a754748b7ddcb43ef75a0dbf3a0d26381af4eba4a98eaa9b4e6a"));
-        assert_eq!(*alice.agree(&bob).unwrap(), bytes("4a5d9d5ba4ce2de1728e3bf480350f25e07e21c947d19e3376f09b3c1e161742"));
+        assert_eq!(
+            *alice.public(),
+            bytes("8520f0098930a754748b7ddcb43ef75a0dbf3a0d26381af4eba4a98eaa9b4e6a")
+        );
+        assert_eq!(
+            *alice.agree(&bob).unwrap(),
+            bytes("4a5d9d5ba4ce2de1728e3bf480350f25e07e21c947d19e3376f09b3c1e161742")
+        );
     }
 
     #[test]

@@ -23,7 +23,10 @@ impl Identity {
         let kem_seed = kem_seed.get(..suite.static_kem().seed_len()).ok_or(Refused)?;
         let (kem_public, kem) = suite.static_kem().generate(kem_seed)?;
 
-        let x25519 = suite.has_x25519().then(|| DhSecret::new(&parts.expand(&[name, b" x25519"]))).transpose()?;
+        let x25519 = suite
+            .has_x25519()
+            .then(|| DhSecret::new(&parts.expand(&[name, b" x25519"])))
+            .transpose()?;
         let x25519_public = x25519.as_ref().map_or(&[][..], |secret| secret.public());
         Ok(Self {
             public: PublicKey::post_quantum(suite, &kem_public, x25519_public)?,

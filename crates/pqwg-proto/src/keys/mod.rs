@@ -37,10 +37,14 @@ pub enum KeyError {
     #[error("unknown suite; this build has {}", suite_names())]
     UnknownSuite,
     /// A private key stands where none belongs.
-    #[error("this is a private key, which does not belong here; `pqwg pubkey` gives its public key")]
+    #[error(
+        "this is a private key, which does not belong here; `pqwg pubkey` gives its public key"
+    )]
     UnexpectedPrivate,
     /// A public key stands where a secret belongs.
-    #[error("this is a public key, but a secret is needed; `pqwg genkey` and `pqwg genpsk` make them")]
+    #[error(
+        "this is a public key, but a secret is needed; `pqwg genkey` and `pqwg genpsk` make them"
+    )]
     UnexpectedPublic,
     /// A post-quantum private key lacks its prefix.
     #[error("a post-quantum private key starts with `pqwg-secret:`; `pqwg genkey` makes one")]
@@ -102,7 +106,10 @@ mod tests {
 
     #[test]
     fn damaged_keys_are_refused() {
-        assert_eq!("mlkem768:AAAA".parse::<PublicKey>(), Err(KeyError::Length { expected: 1184, found: 3 }));
+        assert_eq!(
+            "mlkem768:AAAA".parse::<PublicKey>(),
+            Err(KeyError::Length { expected: 1184, found: 3 })
+        );
         assert_eq!("pqwg-secret:AAA!".parse::<PrivateKey>(), Err(KeyError::Base64));
         let out_of_range = format!("mlkem768:{}", Base64::encode_string(&[0xff; 1184]));
         assert_eq!(out_of_range.parse::<PublicKey>(), Err(KeyError::Invalid));

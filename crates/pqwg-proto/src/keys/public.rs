@@ -31,7 +31,12 @@ struct Parts {
 impl PublicKey {
     /// A standard WireGuard public key.
     pub fn classic(bytes: [u8; 32]) -> Self {
-        Self(Arc::new(Parts { protocol: Protocol::Classic, fingerprint: Fingerprint(bytes), kem: None, x25519: Some(bytes) }))
+        Self(Arc::new(Parts {
+            protocol: Protocol::Classic,
+            fingerprint: Fingerprint(bytes),
+            kem: None,
+            x25519: Some(bytes),
+        }))
     }
 
     /// The handshake used with this key.

@@ -1,0 +1,3 @@
+//! The `pqwg` command.
+
+fn main() {}
