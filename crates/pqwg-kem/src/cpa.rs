@@ -10,7 +10,7 @@ use crate::{
 };
 
 const SEED_LEN: usize = 64;
-const STACK: usize = 64 << 10;
+const STACK: usize = 48 << 10;
 
 /// Encryption of 32-byte messages. Callers check every length, and scrub the stack.
 pub(crate) trait Pke: 'static {

@@ -7,12 +7,14 @@ mod avx2;
 mod multiply;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(test)]
+mod tests;
 
 use std::array;
 
 use libcrux_sha3::shake128;
 
-use self::multiply::Multiplier;
+use self::multiply::multiply;
 use crate::Error;
 use crate::cpa::Pke;
 use crate::cpu::Cpu;
@@ -50,10 +52,8 @@ impl<const P: usize, const T: usize> Pke for Saber<P, T> {
 
         let a = sample_matrix(matrix_seed);
         let s = sample_secret(noise_seed);
-        let by_s = Multiplier::new(cpu, &s);
-        for (column, out) in b.chunks_exact_mut(packed_len(P)).enumerate() {
-            Self::round(&by_s.dot(a.each_ref().map(|row| &row[column])), out);
-        }
+        let columns: [_; L] = array::from_fn(|column| a.each_ref().map(|row| &row[column]));
+        Self::round(&multiply(cpu, columns, &s), b);
         s
     }
 
@@ -64,12 +64,10 @@ impl<const P: usize, const T: usize> Pke for Saber<P, T> {
 
     fn encrypt(cpu: Cpu, key: &PublicKey, message: &[u8], coins: &[u8], out: &mut [u8]) {
         let (b, c) = out.split_at_mut(Self::VECTOR_LEN);
-        let by_s = Multiplier::new(cpu, &sample_secret(coins));
-        for (row, out) in key.a.iter().zip(b.chunks_exact_mut(packed_len(P))) {
-            Self::round(&by_s.dot(row.each_ref()), out);
-        }
+        let rows = [&key.a[0], &key.a[1], &key.a[2], &key.b].map(Vector::each_ref);
+        let [a_s @ .., v] = &multiply(cpu, rows, &sample_secret(coins));
+        Self::round(a_s, b);
 
-        let v = by_s.dot(key.b.each_ref());
         let m = Poly::unpack::<1>(message);
         Poly::from_fn(|i| v[i].wrapping_add(Self::H1).wrapping_sub(m[i] << (P - 1)) >> (P - T))
             .pack::<T>(c);
@@ -77,7 +75,7 @@ impl<const P: usize, const T: usize> Pke for Saber<P, T> {
 
     fn decrypt(cpu: Cpu, s: &Vector, ciphertext: &[u8]) -> [u8; 32] {
         let (b, c) = ciphertext.split_at(Self::VECTOR_LEN);
-        let v = Multiplier::new(cpu, s).dot(unpack_vector::<P>(b).each_ref());
+        let [v] = &multiply(cpu, [unpack_vector::<P>(b).each_ref()], s);
         let c = Poly::unpack::<T>(c);
         let mut message = [0; 32];
         Poly::from_fn(|i| v[i].wrapping_add(Self::H2).wrapping_sub(c[i] << (P - T)) >> (P - 1))
@@ -93,8 +91,10 @@ impl<const P: usize, const T: usize> Saber<P, T> {
     const H2: u16 = (1 << (P - 2)) - (1 << (P - T - 1)) + Self::H1;
 
     /// Rounds from modulus q to modulus p, and packs.
-    fn round(poly: &Poly, out: &mut [u8]) {
-        Poly::from_fn(|i| poly[i].wrapping_add(Self::H1) >> (Q - P)).pack::<P>(out);
+    fn round(vector: &Vector, out: &mut [u8]) {
+        for (poly, out) in vector.iter().zip(out.chunks_exact_mut(packed_len(P))) {
+            Poly::from_fn(|i| poly[i].wrapping_add(Self::H1) >> (Q - P)).pack::<P>(out);
+        }
     }
 }
 

@@ -1,7 +1,12 @@
-//! Kyber512 as in round 3, from libcrux.
+//! Kyber512 as in round 3, on libcrux's unpacked ML-KEM-512 keys.
+//!
+//! The two share their encryption and re-encryption check, and differ in the hashes around them.
+//! libcrux's own Kyber only generates keys here: it keeps them packed, and for a forged ciphertext
+//! it derives another secret than round 3 does.
 
-use libcrux_ml_kem::mlkem512::{self, MlKem512PrivateKey};
+use libcrux_ml_kem::mlkem512;
 use libcrux_sha3::{sha256, shake256};
+use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 use crate::cpu::{Choose, Cpu};
 use crate::ml_kem::{MlKem512, SEED_LEN, on_cpu};
@@ -10,7 +15,8 @@ use crate::{
     Backend, DecapsulationKey, EncapsulationKey, Error, Kem, SharedSecret, StaticKem, exactly,
 };
 
-const STACK: usize = 64 << 10;
+const STACK: usize = 48 << 10;
+const CIPHERTEXT_LEN: usize = 768;
 
 pub(crate) struct Kyber512(pub(crate) Choose);
 
@@ -34,18 +40,20 @@ impl Kem for Kyber512 {
     }
 
     fn ciphertext_len(&self) -> usize {
-        MlKem512(self.0).ciphertext_len()
+        CIPHERTEXT_LEN
     }
 
     fn generate(&self, seed: &[u8]) -> Result<(Vec<u8>, Box<dyn DecapsulationKey>), Error> {
         let (cpu, seed) = (self.0(), exactly(seed)?);
-        let mut key = Wiped::default();
-        let public = scrub_stack::<STACK, _>(|| {
-            let public;
-            (*key, public) = on_cpu!(cpu, mlkem512::kyber_generate_key_pair(*seed)).into_parts();
-            public.as_slice().to_vec()
-        });
-        Ok((public, Box::new(SecretKey { cpu, key })))
+        scrub_stack::<STACK, _>(|| {
+            let pair = on_cpu!(cpu, mlkem512::kyber_generate_key_pair(*seed));
+            let mut key = Box::new(SecretKey {
+                ml_kem: MlKem512::import(cpu, pair.sk())?,
+                z: Wiped::default(),
+            });
+            key.z.copy_from_slice(&seed[32..]);
+            Ok((pair.pk().to_vec(), key as _))
+        })
     }
 
     fn parse_public_key(&self, bytes: &[u8]) -> Result<Box<dyn EncapsulationKey>, Error> {
@@ -53,8 +61,6 @@ impl Kem for Kyber512 {
     }
 }
 
-/// libcrux cannot unpack Kyber's keys. But Kyber encapsulates as ML-KEM does, with one more hash
-/// before and two after (FIPS 203, appendix C), so ML-KEM's unpacked key serves.
 struct PublicKey(Box<dyn EncapsulationKey>);
 
 impl EncapsulationKey for PublicKey {
@@ -65,21 +71,35 @@ impl EncapsulationKey for PublicKey {
     fn encapsulate(&self, coins: &[u8; 32], ciphertext: &mut [u8]) -> Result<SharedSecret, Error> {
         scrub_stack::<STACK, _>(|| {
             let prekey = self.0.encapsulate(&sha256(coins), ciphertext)?;
-            Ok(shake256([*prekey, sha256(ciphertext)].as_flattened()).into())
+            Ok(kdf(*prekey, ciphertext))
         })
     }
 }
 
 struct SecretKey {
-    cpu: Cpu,
-    key: Wiped<MlKem512PrivateKey>,
+    ml_kem: Box<dyn DecapsulationKey>,
+    /// Stands in for the prekey of a forged ciphertext.
+    z: Wiped<[u8; 32]>,
 }
 
 impl DecapsulationKey for SecretKey {
     fn decapsulate(&self, ciphertext: &[u8]) -> Result<SharedSecret, Error> {
-        let ciphertext = exactly(ciphertext)?.into();
         scrub_stack::<STACK, _>(|| {
-            Ok(on_cpu!(self.cpu, mlkem512::kyber_decapsulate(&self.key, &ciphertext)).into())
+            let mut prekey = *self.ml_kem.decapsulate(ciphertext)?;
+
+            // ML-KEM answers a forgery with SHAKE256(z ‖ ciphertext), where Kyber takes z itself.
+            let mut input = [0; 32 + CIPHERTEXT_LEN];
+            input[..32].copy_from_slice(&*self.z);
+            input[32..].copy_from_slice(ciphertext);
+            let forged = prekey.ct_eq(&shake256::<32>(&input));
+            for (byte, z) in prekey.iter_mut().zip(&*self.z) {
+                byte.conditional_assign(z, forged);
+            }
+            Ok(kdf(prekey, ciphertext))
         })
     }
+}
+
+fn kdf(prekey: [u8; 32], ciphertext: &[u8]) -> SharedSecret {
+    shake256([prekey, sha256(ciphertext)].as_flattened()).into()
 }

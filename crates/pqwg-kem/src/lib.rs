@@ -11,6 +11,8 @@ mod kyber;
 mod mceliece;
 mod ml_kem;
 mod poly;
+#[cfg(test)]
+mod tests;
 mod tweaked_kyber;
 mod wipe;
 
@@ -58,6 +60,32 @@ pub static DAGGER: &dyn Kem = &cpa::CpaKem::<dagger::Dagger>::new(Cpu::best);
 /// ```
 pub static KYBER_512_TWEAKED: &dyn Kem =
     &cpa::CpaKem::<tweaked_kyber::TweakedKyber>::new(Cpu::portable);
+
+/// Every KEM on every backend that this CPU can run, for tests and benchmarks. Not a stable API.
+#[cfg(any(test, feature = "every-backend"))]
+#[doc(hidden)]
+pub fn every_backend() -> Vec<&'static dyn Kem> {
+    static PORTABLE_DAGGER: &dyn Kem = &cpa::CpaKem::<dagger::Dagger>::new(Cpu::portable);
+    let mut kems: Vec<&dyn Kem> = vec![
+        ML_KEM_512,
+        &ml_kem::MlKem512(Cpu::portable),
+        ML_KEM_768,
+        &ml_kem::MlKem768(Cpu::portable),
+        ML_KEM_1024,
+        &ml_kem::MlKem1024(Cpu::portable),
+        KYBER_512,
+        &kyber::Kyber512(Cpu::portable),
+        #[cfg(feature = "mceliece")]
+        MCELIECE_460896F,
+        #[cfg(feature = "mceliece")]
+        &mceliece::McEliece(Cpu::portable),
+        DAGGER,
+        PORTABLE_DAGGER,
+        KYBER_512_TWEAKED,
+    ];
+    kems.dedup_by_key(|kem| (kem.name(), kem.backend()));
+    kems
+}
 
 /// A KEM that is at least IND-CPA secure, and so fit for a key that is used once.
 pub trait Kem: Sync {

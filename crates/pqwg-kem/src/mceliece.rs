@@ -16,7 +16,7 @@ use crate::{
     exactly,
 };
 
-const GENERATE_STACK: usize = 256 << 10;
+const GENERATE_STACK: usize = 128 << 10;
 const ENCAPSULATE_STACK: usize = 16 << 10;
 const DECAPSULATE_STACK: usize = 128 << 10;
 
@@ -100,7 +100,7 @@ impl DecapsulationKey for SecretKey {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod pqclean {
+pub(crate) mod pqclean {
     use pqcrypto_classicmceliece::mceliece460896f as c;
     use pqcrypto_traits::kem::{Ciphertext as _, SecretKey as _, SharedSecret as _};
 
@@ -108,10 +108,10 @@ mod pqclean {
     use crate::wipe::{overwrite, scrub_stack};
     use crate::{DecapsulationKey, Error, SharedSecret};
 
-    pub(super) struct SecretKey(c::SecretKey);
+    pub(crate) struct SecretKey(c::SecretKey);
 
     impl SecretKey {
-        pub(super) fn boxed(bytes: &[u8]) -> Result<Box<Self>, Error> {
+        pub(crate) fn boxed(bytes: &[u8]) -> Result<Box<Self>, Error> {
             let key = c::SecretKey::from_bytes(bytes)
                 .map_err(wrong_length(bytes, c::secret_key_bytes()))?;
             Ok(Box::new(Self(key)))

@@ -30,6 +30,14 @@ macro_rules! parameter_set {
             backend!(neon, $set, $public, $pair, $public_len, $ciphertext_len);
         }
 
+        impl $kem {
+            /// Unpacks an encoded secret key. The caller scrubs the stack.
+            #[allow(dead_code, reason = "outside tests only Kyber512 needs it")]
+            pub(crate) fn import(cpu: Cpu, key: &[u8]) -> Result<Box<dyn DecapsulationKey>, Error> {
+                on_cpu!(cpu, $set::import(key))
+            }
+        }
+
         impl StaticKem for $kem {}
 
         impl Kem for $kem {
@@ -107,6 +115,12 @@ macro_rules! backend {
                 Ok(key)
             }
 
+            pub(crate) fn import(key: &[u8]) -> Result<Box<dyn DecapsulationKey>, Error> {
+                let mut pair = Wiped::<unpacked::$pair>::default();
+                unpacked::key_pair_from_private_mut(&exactly(key)?.into(), &mut pair);
+                Ok(Box::new(SecretKey(pair)))
+            }
+
             struct PublicKey {
                 packed: MlKemPublicKey<$public_len>,
                 unpacked: unpacked::$public,
@@ -147,13 +161,13 @@ macro_rules! backend {
 
 parameter_set!(
     MlKem512, "ML-KEM-512", mlkem512, MlKem512PublicKeyUnpacked, MlKem512KeyPairUnpacked,
-    public_key: 800, ciphertext: 768, stack: 64 << 10
+    public_key: 800, ciphertext: 768, stack: 32 << 10
 );
 parameter_set!(
     MlKem768, "ML-KEM-768", mlkem768, MlKem768PublicKeyUnpacked, MlKem768KeyPairUnpacked,
-    public_key: 1184, ciphertext: 1088, stack: 64 << 10
+    public_key: 1184, ciphertext: 1088, stack: 40 << 10
 );
 parameter_set!(
     MlKem1024, "ML-KEM-1024", mlkem1024, MlKem1024PublicKeyUnpacked, MlKem1024KeyPairUnpacked,
-    public_key: 1568, ciphertext: 1568, stack: 64 << 10
+    public_key: 1568, ciphertext: 1568, stack: 56 << 10
 );

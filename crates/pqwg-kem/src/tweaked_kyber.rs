@@ -1,6 +1,8 @@
 //! Round-3 Kyber512's public-key encryption, with the ciphertext's compression left open.
 
 mod ring;
+#[cfg(test)]
+mod tests;
 
 use std::array;
 

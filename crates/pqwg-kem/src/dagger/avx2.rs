@@ -3,21 +3,21 @@
 
 use std::arch::x86_64::*;
 
-use super::L;
-use super::multiply::{BLOCK, Block, Diagonals, Multiplier};
+use super::Vector;
+use super::multiply::{BLOCK, Block, Diagonals, Row, multiply_with};
 use crate::cpu::Detected;
 use crate::poly::Poly;
 
 const LANES: usize = 16;
 
-pub(super) fn dot(_: Detected, secret: &Multiplier, public: [&Poly; L]) -> Poly {
+pub(super) fn multiply(_: Detected, rows: &[Row], secret: &Vector, out: &mut [Poly]) {
     #[target_feature(enable = "avx2")]
-    fn dot(secret: &Multiplier, public: [&Poly; L]) -> Poly {
-        secret.dot_with(public, |sum, matrix, vector| block_product(sum, matrix, vector))
+    fn multiply(rows: &[Row], secret: &Vector, out: &mut [Poly]) {
+        multiply_with(rows, secret, out, |sum, matrix, vector| block_product(sum, matrix, vector));
     }
 
     // SAFETY: `Detected` proves that this CPU has AVX2.
-    unsafe { dot(secret, public) }
+    unsafe { multiply(rows, secret, out) }
 }
 
 /// Takes columns j and j + 16 together: the top of the one is the bottom of the other.

@@ -12,6 +12,8 @@
 //! Nothing divides, so all 16 bits are exact. A matrix of size n is stored as its diagonals:
 //! row i, column j is at index n + i − j, and index 0 is unused.
 
+use std::slice;
+
 use super::{L, Vector};
 use crate::cpu::Cpu;
 use crate::poly::{N, Poly};
@@ -23,65 +25,65 @@ const BLOCKS: usize = 27;
 pub(super) type Block = [u16; BLOCK];
 pub(super) type Diagonals = [u16; 2 * BLOCK];
 
-/// A secret vector, split once for all of its inner products.
-#[repr(align(64))]
-pub(super) struct Multiplier {
-    matrices: [[Diagonals; BLOCKS]; L],
-    cpu: Cpu,
+/// A row of public polynomials.
+pub(super) type Row<'a> = [&'a Poly; L];
+
+/// The inner product of each row with `secret`.
+pub(super) fn multiply<const R: usize>(cpu: Cpu, rows: [Row; R], secret: &Vector) -> [Poly; R] {
+    let mut out = [Poly::default(); R];
+    match cpu {
+        Cpu::Portable => portable(&rows, secret, &mut out),
+        #[cfg(target_arch = "x86_64")]
+        Cpu::Avx2(detected) => super::avx2::multiply(detected, &rows, secret, &mut out),
+        #[cfg(target_arch = "aarch64")]
+        Cpu::Neon(detected) => super::neon::multiply(detected, &rows, secret, &mut out),
+    }
+    out
 }
 
-impl Multiplier {
-    #[inline(always)]
-    pub(super) fn new(cpu: Cpu, secret: &Vector) -> Self {
-        let mut matrices = [[[0; 2 * BLOCK]; BLOCKS]; L];
-        let (mut whole, mut halves, mut quarters) = ([[0; 2 * N]], [[0; N]; 3], [[0; N / 2]; 9]);
-        for (s, eighths) in secret.iter().zip(&mut matrices) {
-            for i in 0..N {
-                // What wraps around comes back negated, as x^256 = −1.
-                whole[0][i] = s[i].wrapping_neg();
-                whole[0][N + i] = s[i];
-            }
-            split_matrices(&whole, &mut halves);
-            split_matrices(&halves, &mut quarters);
-            split_matrices(&quarters, eighths);
+#[inline(never)]
+fn portable(rows: &[Row], secret: &Vector, out: &mut [Poly]) {
+    multiply_with(rows, secret, out, block_product);
+}
+
+/// Always inlined, so that splitting and joining use the caller's instruction set too.
+#[inline(always)]
+pub(super) fn multiply_with(
+    rows: &[Row],
+    secret: &Vector,
+    out: &mut [Poly],
+    add_product: impl Fn(&mut Block, &Diagonals, &Block),
+) {
+    // The secret is split once, for all rows.
+    let mut matrices = [[[0; 2 * BLOCK]; BLOCKS]; L];
+    let (mut whole, mut halves, mut quarters) = ([[0; 2 * N]], [[0; N]; 3], [[0; N / 2]; 9]);
+    for (s, eighths) in secret.iter().zip(&mut matrices) {
+        for i in 0..N {
+            // What wraps around comes back negated, as x^256 = −1.
+            whole[0][i] = s[i].wrapping_neg();
+            whole[0][N + i] = s[i];
         }
-        Self { matrices, cpu }
+        split_matrices(&whole, &mut halves);
+        split_matrices(&halves, &mut quarters);
+        split_matrices(&quarters, eighths);
     }
 
-    /// The inner product of the secret and `public`.
-    pub(super) fn dot(&self, public: [&Poly; L]) -> Poly {
-        match self.cpu {
-            Cpu::Portable => self.dot_with(public, block_product),
-            #[cfg(target_arch = "x86_64")]
-            Cpu::Avx2(detected) => super::avx2::dot(detected, self, public),
-            #[cfg(target_arch = "aarch64")]
-            Cpu::Neon(detected) => super::neon::dot(detected, self, public),
-        }
-    }
-
-    /// Always inlined, so that splitting and joining use the caller's instruction set too.
-    #[inline(always)]
-    pub(super) fn dot_with(
-        &self,
-        public: [&Poly; L],
-        add_product: impl Fn(&mut Block, &Diagonals, &Block),
-    ) -> Poly {
-        let (mut halves, mut quarters) = ([[0; N / 2]; 3], [[0; N / 4]; 9]);
-        let (mut eighths, mut sums) = ([[0; BLOCK]; BLOCKS], [[0; BLOCK]; BLOCKS]);
-        for (matrices, poly) in self.matrices.iter().zip(public) {
-            split_vectors(std::slice::from_ref(&poly.0), &mut halves);
+    let (mut halves, mut quarters) = ([[0; N / 2]; 3], [[0; N / 4]; 9]);
+    let mut eighths = [[0; BLOCK]; BLOCKS];
+    for (row, product) in rows.iter().zip(out) {
+        // Joining is linear, so a row's three products are added first and joined once.
+        let mut sums = [[0; BLOCK]; BLOCKS];
+        for (matrices, poly) in matrices.iter().zip(row) {
+            split_vectors(slice::from_ref(&poly.0), &mut halves);
             split_vectors(&halves, &mut quarters);
             split_vectors(&quarters, &mut eighths);
             for block in 0..BLOCKS {
                 add_product(&mut sums[block], &matrices[block], &eighths[block]);
             }
         }
-
-        let mut product = Poly::default();
         join(&sums, &mut quarters);
         join(&quarters, &mut halves);
-        join(&halves, std::slice::from_mut(&mut product.0));
-        product
+        join(&halves, slice::from_mut(&mut product.0));
     }
 }
 

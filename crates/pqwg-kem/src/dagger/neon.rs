@@ -3,22 +3,22 @@
 
 use std::arch::aarch64::*;
 
-use super::L;
-use super::multiply::{BLOCK, Block, Diagonals, Multiplier};
+use super::Vector;
+use super::multiply::{BLOCK, Block, Diagonals, Row, multiply_with};
 use crate::cpu::Detected;
 use crate::poly::Poly;
 
 const LANES: usize = 8;
 const BANDS: usize = BLOCK / LANES;
 
-pub(super) fn dot(_: Detected, secret: &Multiplier, public: [&Poly; L]) -> Poly {
+pub(super) fn multiply(_: Detected, rows: &[Row], secret: &Vector, out: &mut [Poly]) {
     #[target_feature(enable = "neon")]
-    fn dot(secret: &Multiplier, public: [&Poly; L]) -> Poly {
-        secret.dot_with(public, |sum, matrix, vector| block_product(sum, matrix, vector))
+    fn multiply(rows: &[Row], secret: &Vector, out: &mut [Poly]) {
+        multiply_with(rows, secret, out, |sum, matrix, vector| block_product(sum, matrix, vector));
     }
 
     // SAFETY: `Detected` proves that this CPU has NEON.
-    unsafe { dot(secret, public) }
+    unsafe { multiply(rows, secret, out) }
 }
 
 /// Takes columns j, j + 8, j + 16 and j + 24 together: seven loads serve their 16 products.

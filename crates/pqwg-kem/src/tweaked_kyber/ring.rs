@@ -36,18 +36,18 @@ impl Constant {
 
     fn times(self, x: u16) -> u16 {
         let quotient = ((u32::from(x) * u32::from(self.over_q)) >> 16) as u16;
-        reduce_once(x.wrapping_mul(self.value).wrapping_sub(quotient.wrapping_mul(Q)))
+        reduce(x.wrapping_mul(self.value).wrapping_sub(quotient.wrapping_mul(Q)))
     }
 }
 
-/// `x mod q`, for x below 2q.
-fn reduce_once(x: u16) -> u16 {
-    let less = x.wrapping_sub(Q);
-    less.wrapping_add(((less as i16) >> 15) as u16 & Q)
+/// `x mod q`. The usual masked subtraction will not do: LLVM compiles it to a branch.
+pub(super) fn reduce(x: u16) -> u16 {
+    const RECIPROCAL: u32 = (1u32 << 26).div_ceil(Q as u32);
+    x - ((u32::from(x) * RECIPROCAL) >> 26) as u16 * Q
 }
 
 /// `⌊x / q⌋`, for x below 2^25.
-fn quotient(x: u32) -> u32 {
+pub(super) fn quotient(x: u32) -> u32 {
     const RECIPROCAL: u64 = (1u64 << 37).div_ceil(Q as u64);
     ((u64::from(x) * RECIPROCAL) >> 37) as u32
 }
@@ -59,11 +59,11 @@ fn sum_of_products(a: u16, b: u16, c: u16, d: u16) -> u16 {
 }
 
 fn add(a: u16, b: u16) -> u16 {
-    reduce_once(a + b)
+    reduce(a + b)
 }
 
 pub(super) fn subtract(a: u16, b: u16) -> u16 {
-    reduce_once(a + Q - b)
+    reduce(a + Q - b)
 }
 
 pub(super) fn sum(a: &Poly, b: &Poly) -> Poly {
