@@ -1,7 +1,9 @@
 //! A post-quantum WireGuard interface, as a library.
 
+pub mod config;
 mod request;
 mod status;
+pub mod uapi;
 
 pub use pqwg_proto as proto;
 pub use request::{

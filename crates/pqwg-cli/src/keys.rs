@@ -1,0 +1,83 @@
+//! `genkey`, `genpsk`, `pubkey` and `fingerprint`.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+use pqwg_daemon::config::{self, AnyPrivateKey};
+use pqwg_proto::{ClassicPrivateKey, KeyError, PresharedKey, PrivateKey, PublicKey, Suite};
+use zeroize::Zeroizing;
+
+use crate::output;
+
+/// Parses `--suite`, and lists the suites in help and completions.
+pub(crate) fn suite_parser() -> impl clap::builder::TypedValueParser<Value = Suite> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(Suite::all().map(Suite::name)).try_map(|name| name.parse::<Suite>())
+}
+
+pub(crate) fn new_private_key() -> Result<PrivateKey> {
+    Ok(PrivateKey::from_bytes(*random()?))
+}
+
+/// Clamped as `wg genkey` does, so that every WireGuard reports the key back unchanged.
+pub(crate) fn new_classic_key() -> Result<ClassicPrivateKey> {
+    let mut bytes = random()?;
+    bytes[0] &= 0b1111_1000;
+    bytes[31] = bytes[31] & 0b0111_1111 | 0b0100_0000;
+    Ok(ClassicPrivateKey::from_bytes(*bytes))
+}
+
+pub(crate) fn new_psk() -> Result<PresharedKey> {
+    Ok(PresharedKey::from_bytes(*random()?))
+}
+
+pub(crate) fn genkey(classic: bool) -> Result<()> {
+    print_secret(&if classic { new_classic_key()?.reveal() } else { new_private_key()?.reveal() })
+}
+
+pub(crate) fn genpsk() -> Result<()> {
+    print_secret(&new_psk()?.reveal())
+}
+
+pub(crate) fn pubkey(suite: Option<Suite>) -> Result<()> {
+    output::line(match (read_stdin("private key")?, suite) {
+        (AnyPrivateKey::PostQuantum(key), suite) => key.public_key(suite.unwrap_or_default())?,
+        (AnyPrivateKey::Classic(key), None) => key.public_key()?,
+        (AnyPrivateKey::Classic(_), Some(_)) => {
+            bail!("a classical key has no suites; `pqwg genkey` makes a post-quantum one")
+        }
+    })
+}
+
+pub(crate) fn fingerprint() -> Result<()> {
+    let key: PublicKey = read_stdin("public key")?;
+    // A classical key is its own fingerprint, and cannot be told from a secret given by mistake.
+    if !key.protocol().is_post_quantum() {
+        bail!(
+            "standard input: this is not a post-quantum public key; a classical public key is its \
+             own fingerprint"
+        );
+    }
+    output::line(key.fingerprint())
+}
+
+fn random() -> Result<Zeroizing<[u8; 32]>> {
+    let mut bytes = Zeroizing::new([0; 32]);
+    getrandom::fill(&mut *bytes).context("the system's random generator failed")?;
+    Ok(bytes)
+}
+
+fn read_stdin<T: FromStr<Err = KeyError>>(what: &str) -> Result<T> {
+    if io::stdin().is_terminal() {
+        output::note(format_args!("Paste the {what}, then press Enter and Ctrl-D."));
+    }
+    // Past `Stdin`, whose buffer is never wiped.
+    let stdin = std::fs::File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    config::read_key(stdin).context("standard input")
+}
+
+fn print_secret(secret: &str) -> Result<()> {
+    output::print_secret(Zeroizing::new([secret, "\n"].concat()).as_bytes())
+}

@@ -1,0 +1,179 @@
+//! Bounded reading that leaves no copy of a secret in freed memory.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::str::FromStr;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+use pqwg_proto::KeyError;
+use zeroize::Zeroizing;
+
+use super::{Cause, Error, value};
+
+/// The most bytes in a config file.
+pub const MAX_FILE: usize = 256 << 20;
+
+/// The most bytes in a line of a config, and in a key file.
+pub const MAX_LINE: usize = 2 << 20;
+
+const BLOCK: usize = 16 << 10;
+const FIFO_WRITER_WAIT_MILLIS: u16 = 2000;
+
+/// Bytes that are wiped when dropped, and when growth moves them.
+#[derive(Default)]
+pub struct SecretBuffer(Zeroizing<Vec<u8>>);
+
+impl SecretBuffer {
+    /// Appends `bytes`.
+    pub fn push(&mut self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        let needed = self.0.len() + bytes.len();
+        if needed > self.0.capacity() {
+            let mut larger = Vec::with_capacity(needed.max(2 * self.0.capacity()).max(512));
+            larger.extend_from_slice(&self.0);
+            self.0 = Zeroizing::new(larger);
+        }
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// Appends formatted text, which cannot fail. This is what `write!` calls.
+    pub fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) {
+        let _ = io::Write::write_fmt(self, text);
+    }
+
+    /// The same bytes, not copied, for a buffer that was given only text.
+    pub(crate) fn into_text(mut self) -> Zeroizing<String> {
+        Zeroizing::new(String::from_utf8(std::mem::take(&mut *self.0)).unwrap_or_default())
+    }
+}
+
+impl Deref for SecretBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for SecretBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl io::Write for SecretBuffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Lines of at most [`MAX_LINE`] bytes.
+pub(crate) struct LineReader<R> {
+    source: R,
+    block: Zeroizing<Vec<u8>>,
+    unread: std::ops::Range<usize>,
+    line: SecretBuffer,
+}
+
+impl<R: Read> LineReader<R> {
+    pub(crate) fn new(source: R) -> Self {
+        let block = Zeroizing::new(vec![0; BLOCK]);
+        Self { source, block, unread: 0..0, line: SecretBuffer::default() }
+    }
+
+    /// The next line, with its line feed if it has one.
+    pub(crate) fn next_line(&mut self) -> Result<Option<&[u8]>, Cause> {
+        self.line.0.clear();
+        while !self.line.ends_with(b"\n") {
+            if self.unread.is_empty() {
+                self.unread = 0..read_some(&mut self.source, &mut self.block)?;
+            }
+            let unread = &self.block[self.unread.clone()];
+            let Some(piece) = unread.split_inclusive(|&byte| byte == b'\n').next() else { break };
+            self.line.push(piece);
+            self.unread.start += piece.len();
+            if self.line.len() > MAX_LINE + "\r\n".len() {
+                return Err(Cause::LineTooLong);
+            }
+        }
+        Ok(Some(&*self.line).filter(|line| !line.is_empty()))
+    }
+}
+
+/// Reads a whole config file, for editing.
+pub fn read_text(path: &Path) -> Result<SecretBuffer, Error> {
+    open(path, MAX_FILE)
+        .and_then(|file| read_all(file, MAX_FILE))
+        .map_err(|cause| Error::in_file(path, cause))
+}
+
+/// Reads the one key in a file or pipe. The error leaves out the path, which may be a misplaced secret.
+pub fn read_secret_file<T: FromStr<Err = KeyError>>(path: &Path) -> Result<T, Cause> {
+    read_key(open(path, MAX_LINE)?)
+}
+
+/// Reads one key, which may be wrapped over lines and have `#` comments around it.
+pub fn read_key<T: FromStr<Err = KeyError>>(source: impl Read) -> Result<T, Cause> {
+    let bytes = read_all(source, MAX_LINE)?;
+    let text = str::from_utf8(&bytes).map_err(|_| Cause::NotText)?;
+    if text.contains('\0') {
+        return Err(Cause::NotText);
+    }
+    let mut key = Zeroizing::new(String::with_capacity(text.len()));
+    key.extend(text.lines().filter_map(|line| line.split('#').next()));
+    value::key(&key)
+}
+
+/// Opens a file, refusing at once one known to exceed `limit`, and never waiting for long on a FIFO
+/// that nobody writes to.
+pub(super) fn open(path: &Path, limit: usize) -> Result<File, Cause> {
+    let open = || -> io::Result<_> {
+        let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        let file = File::options().read(true).custom_flags(flags.bits()).open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.file_type().is_fifo() {
+            poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], FIFO_WRITER_WAIT_MILLIS)?;
+        }
+        fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+        Ok((file, metadata.len()))
+    };
+    match open().map_err(Cause::Read)? {
+        (_, len) if len > limit as u64 => Err(Cause::FileTooLarge(limit)),
+        (file, _) => Ok(file),
+    }
+}
+
+pub(super) fn is_readable_by_others(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o004 != 0)
+}
+
+fn read_all(mut source: impl Read, limit: usize) -> Result<SecretBuffer, Cause> {
+    let mut all = SecretBuffer::default();
+    let mut block = Zeroizing::new(vec![0; BLOCK]);
+    loop {
+        match read_some(&mut source, &mut block)? {
+            0 => return Ok(all),
+            len if all.len() + len > limit => return Err(Cause::FileTooLarge(limit)),
+            len => all.push(&block[..len]),
+        }
+    }
+}
+
+fn read_some(source: &mut impl Read, block: &mut [u8]) -> Result<usize, Cause> {
+    loop {
+        match source.read(block) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map_err(Cause::Read),
+        }
+    }
+}

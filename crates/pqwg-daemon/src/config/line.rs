@@ -1,0 +1,142 @@
+//! The syntax of one line.
+
+use std::fmt;
+
+use super::Cause;
+use super::value::is_space;
+
+/// What a line of a config says. It has no `Debug`, since a value may be a secret.
+#[derive(Clone, Copy)]
+pub enum Line<'a> {
+    /// Nothing but space or a comment.
+    Blank,
+    /// A section's header.
+    Header(Section),
+    /// `Key = value`, the value being without its comment and surrounding space.
+    Setting(Key, &'a str),
+}
+
+/// A kind of section.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Section {
+    /// `[Interface]`
+    Interface,
+    /// `[Peer]`
+    Peer,
+}
+
+macro_rules! keys {
+    ($($section:ident: $($key:ident)*;)*) => {
+        /// The name of a setting, spelled as in a file.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        #[allow(missing_docs, clippy::upper_case_acronyms)]
+        pub enum Key {
+            $($($key,)*)*
+        }
+
+        impl Key {
+            const ALL: &[Self] = &[$($(Self::$key,)*)*];
+
+            fn name(self) -> &'static str {
+                match self {
+                    $($(Self::$key => stringify!($key),)*)*
+                }
+            }
+
+            pub(super) fn section(self) -> Section {
+                match self {
+                    $($(Self::$key)|* => Section::$section,)*
+                }
+            }
+        }
+    };
+}
+
+keys! {
+    Interface: PrivateKey PrivateKeyFile AllowClassic ListenPort FwMark MetricsListen Address DNS MTU
+        Table PreUp PostUp PreDown PostDown SaveConfig KillSwitch;
+    Peer: Name PublicKey PublicKeyFile PresharedKey PresharedKeyFile PresharedKeyCommand AllowedIPs
+        Endpoint PersistentKeepalive CheckTimestamp RekeyAfter;
+}
+
+impl<'a> Line<'a> {
+    /// Parses a line, with or without its ending. A comment may be in any encoding.
+    pub fn parse(line: &'a [u8]) -> Result<Self, Cause> {
+        let line = line.trim_ascii_end();
+        if line.contains(&0) {
+            return Err(Cause::NotText);
+        }
+        // A lone carriage return would let a comment swallow what looks like further lines.
+        if line.contains(&b'\r') {
+            return Err(Cause::ControlCharacter);
+        }
+        let content = text(line.split(|&byte| byte == b'#').next().unwrap_or_default())?;
+        if content.is_empty() {
+            return Ok(Self::Blank);
+        }
+        if content.starts_with('[') {
+            return [("[Interface]", Section::Interface), ("[Peer]", Section::Peer)]
+                .into_iter()
+                .find_map(|(name, section)| spells(content, name).then_some(Self::Header(section)))
+                .ok_or(Cause::UnknownSection);
+        }
+        let (name, mut value) = content.split_once('=').ok_or(Cause::Syntax)?;
+        let key = Key::find(name)?;
+        if key.is_command() {
+            value = text(line)?.split_once('=').ok_or(Cause::Syntax)?.1;
+        }
+        Ok(Self::Setting(key, value.trim_matches(is_space)))
+    }
+}
+
+impl Key {
+    fn find(typed: &str) -> Result<Self, Cause> {
+        const LONGEST_TYPO: usize = 32;
+        if let Some(&key) = Self::ALL.iter().find(|key| spells(typed, key.name())) {
+            return Ok(key);
+        }
+        // Probably the tail of a wrapped key, whose padding looks like an assignment.
+        if typed.trim().len() > LONGEST_TYPO {
+            return Err(Cause::Syntax);
+        }
+        let typed = typed.trim().to_ascii_lowercase();
+        let distance = |key: &Self| strsim::osa_distance(&typed, &key.name().to_ascii_lowercase());
+        let nearest = Self::ALL.iter().copied().min_by_key(distance);
+        Err(Cause::UnknownKey(nearest.filter(|key| distance(key) <= key.name().len().div_ceil(4))))
+    }
+
+    /// Whether the value goes to a shell, so that `#` is part of it.
+    fn is_command(self) -> bool {
+        matches!(
+            self,
+            Self::PreUp | Self::PostUp | Self::PreDown | Self::PostDown | Self::PresharedKeyCommand
+        )
+    }
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Cause> {
+    let text = str::from_utf8(bytes).map_err(|_| Cause::NotText)?.trim_matches(is_space);
+    if text.contains(|c: char| c.is_control() && c != '\t') {
+        return Err(Cause::ControlCharacter);
+    }
+    Ok(text)
+}
+
+/// Whether `typed` is `name` in any letter case and spacing.
+fn spells(typed: &str, name: &str) -> bool {
+    let lower = |c: char| c.to_ascii_lowercase();
+    typed.chars().filter(|&c| !is_space(c)).map(lower).eq(name.chars().map(lower))
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for Section {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{self:?}]")
+    }
+}

@@ -1,0 +1,187 @@
+//! A blocking client of the control socket.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use pqwg_proto::{Protocol, PublicKey};
+
+use super::{BadInterfaceName, DIALECT, StatusDecoder, encode_request, field};
+use crate::config::{Cause, LineReader, SecretBuffer};
+use crate::{Request, Status};
+
+/// Long enough for the largest request to be applied.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// From this size, asking whether the daemon has a key is cheaper than sending it.
+const LARGE_KEY: usize = 64 << 10;
+const SEND_BATCH: usize = 64 << 10;
+
+/// A connection to one interface's daemon.
+pub struct Client {
+    path: PathBuf,
+    stream: UnixStream,
+    replies: LineReader<UnixStream>,
+}
+
+/// Why talking to a daemon failed. Each path is the control socket's.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// No interface can have that name.
+    #[error(transparent)]
+    Name(#[from] BadInterfaceName),
+    /// There is no socket, or nothing listens on it.
+    #[error("{} is not running (no daemon at {}); `pqwg up` starts it", name(.0), .0.display())]
+    NotRunning(PathBuf),
+    /// The socket belongs to someone else.
+    #[error("not permitted to use {}; run this as root or as the daemon's owner", .0.display())]
+    Permission(PathBuf),
+    /// The daemon is another implementation's.
+    #[error("{} is run by a WireGuard daemon that is not pqwg; use `wg` for it", name(.0))]
+    Foreign(PathBuf),
+    /// The daemon refused the request, and changed nothing.
+    #[error("{message}")]
+    Refused {
+        /// The positive error number.
+        errno: i32,
+        /// The daemon's explanation.
+        message: String,
+    },
+    /// The request cannot be written, or the reply cannot be read.
+    #[error("cannot talk to the daemon of {}: {}", name(.0), .1)]
+    Broken(PathBuf, String),
+}
+
+fn name(socket: &Path) -> &str {
+    super::interface_of(socket).unwrap_or("the interface")
+}
+
+impl Client {
+    /// Connects to the daemon of an interface.
+    pub fn connect(interface: &str) -> Result<Self, ClientError> {
+        super::validate_interface_name(interface)?;
+        Self::connect_at(super::socket_path(interface))
+    }
+
+    /// Connects to a control socket anywhere.
+    pub fn connect_at(path: impl AsRef<Path>) -> Result<Self, ClientError> {
+        let path = path.as_ref();
+        let connect = || -> io::Result<_> {
+            let stream = UnixStream::connect(path)?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_write_timeout(Some(PATIENCE))?;
+            Ok(Self { path: path.into(), replies: LineReader::new(stream.try_clone()?), stream })
+        };
+        connect().map_err(|error| failure(path, error))
+    }
+
+    /// Fetches the status, with each peer's whole key if `public_keys` is set.
+    pub fn status(&mut self, public_keys: bool) -> Result<Status, ClientError> {
+        self.send(if public_keys { b"get=1\nwhole_keys=true\n\n" } else { b"get=1\n\n" })?;
+        let first = next_line(&mut self.replies, &self.path)?;
+        if !field::split(field::without_line_feed(first)).is_ok_and(|(key, _)| key == DIALECT.0) {
+            let errno = errno(first);
+            return Err(self.refusal(errno));
+        }
+        let mut decoder = StatusDecoder::default();
+        let mut decoded = decoder.feed(first);
+        loop {
+            if let Some(status) = decoded.map_err(|error| broken(&self.path, error))? {
+                return Ok(status);
+            }
+            decoded = decoder.feed(next_line(&mut self.replies, &self.path)?);
+        }
+    }
+
+    /// Applies a request, whole or not at all.
+    pub fn apply(&mut self, request: &Request) -> Result<(), ClientError> {
+        let mut known = HashSet::new();
+        if request.peers.iter().filter_map(|peer| peer.public_key.as_ref()).any(is_large) {
+            known.extend(
+                self.status(false)?.peers.iter().map(|p| (p.fingerprint, p.protocol.name())),
+            );
+        }
+        let is_known = |key: &PublicKey| {
+            is_large(key) && known.contains(&(key.fingerprint(), key.protocol().name()))
+        };
+        let mut batch = SecretBuffer::default();
+        for chunk in encode_request(request, is_known) {
+            if batch.len() >= SEND_BATCH {
+                self.send(&std::mem::take(&mut batch))?;
+            }
+            // Closing keeps the half-sent request from running into a later one.
+            let chunk = chunk.inspect_err(|_| drop(self.stream.shutdown(std::net::Shutdown::Both)));
+            batch.push(chunk.map_err(|cause| broken(&self.path, cause))?.as_bytes());
+        }
+        self.send(&batch)?;
+        match errno(next_line(&mut self.replies, &self.path)?) {
+            Some(0) => next_line(&mut self.replies, &self.path).map(drop),
+            errno => Err(self.refusal(errno)),
+        }
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> Result<(), ClientError> {
+        match self.stream.write_all(bytes) {
+            // A daemon that hung up may have said why, so go on to read.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => result.map_err(|error| failure(&self.path, error)),
+        }
+    }
+
+    /// Reads the rest of a reply that began otherwise than hoped. Ours always explain themselves.
+    fn refusal(&mut self, errno: Option<i32>) -> ClientError {
+        let line = next_line(&mut self.replies, &self.path).map(field::without_line_feed);
+        match (errno, line.map(field::split)) {
+            (Some(errno), Ok(Ok(("error", message)))) => {
+                let refused = ClientError::Refused { errno, message: message.into() };
+                // The blank line, if it comes, only makes way for the next reply.
+                let _ = self.replies.next_line();
+                refused
+            }
+            _ => ClientError::Foreign(self.path.clone()),
+        }
+    }
+}
+
+fn is_large(key: &PublicKey) -> bool {
+    matches!(key.protocol(), Protocol::PostQuantum(suite) if suite.public_key_len() >= LARGE_KEY)
+}
+
+fn errno(line: &[u8]) -> Option<i32> {
+    match field::split(field::without_line_feed(line)) {
+        Ok(("errno", number)) => number.parse().ok().map(i32::saturating_abs),
+        _ => None,
+    }
+}
+
+fn next_line<'a>(
+    replies: &'a mut LineReader<UnixStream>,
+    path: &Path,
+) -> Result<&'a [u8], ClientError> {
+    match replies.next_line() {
+        Ok(Some(line)) if line.ends_with(b"\n") => Ok(line),
+        Ok(_) => Err(failure(path, ErrorKind::ConnectionReset.into())),
+        Err(Cause::Read(error)) => Err(failure(path, error)),
+        Err(cause) => Err(broken(path, cause)),
+    }
+}
+
+fn failure(path: &Path, error: io::Error) -> ClientError {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NotRunning(path.into()),
+        ErrorKind::PermissionDenied => ClientError::Permission(path.into()),
+        ErrorKind::ConnectionReset => {
+            broken(path, "it hung up; it may be stopping, or belong to another user")
+        }
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+            broken(path, format_args!("no answer in {} s", PATIENCE.as_secs()))
+        }
+        _ => broken(path, error),
+    }
+}
+
+fn broken(path: &Path, cause: impl ToString) -> ClientError {
+    ClientError::Broken(path.into(), cause.to_string())
+}

@@ -1,0 +1,88 @@
+//! The control socket's protocol: WireGuard's cross-platform one, with more keys.
+//!
+//! A message is `key=value` lines and then a blank line. All but [`Client`] and [`interfaces`] is pure.
+
+mod client;
+mod field;
+mod request;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+pub use client::{Client, ClientError};
+pub use request::{Command, Decoder, encode_request, encode_set_reply};
+pub use status::{StatusDecoder, encode_status};
+
+use crate::config::Cause;
+
+/// The most bytes in a line, without its line feed.
+pub const MAX_LINE: usize = crate::config::MAX_LINE;
+
+/// Marks our replies, and leads our requests so that another daemon refuses them before it can
+/// mistake a fingerprint for a key.
+const DIALECT: (&str, u32) = ("pqwg", 1);
+
+/// Why a message was refused. It never holds text from the message.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} of the message: {cause}")]
+pub struct Error {
+    line: usize,
+    cause: Cause,
+}
+
+/// A name that no interface may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("an interface's name is 1 to 15 letters, digits or `_=+.-`, not starting with `-` or `.`")]
+#[non_exhaustive]
+pub struct BadInterfaceName;
+
+impl Error {
+    /// The positive error number for the reply.
+    pub fn errno(&self) -> i32 {
+        match self.cause {
+            Cause::LineTooLong | Cause::TooManyPeers | Cause::TooManyPrefixes => libc::E2BIG,
+            _ => libc::EINVAL,
+        }
+    }
+}
+
+/// The folder of control sockets: `PQWG_RUN_DIR`, or else where `wg` looks.
+pub fn run_dir() -> PathBuf {
+    let moved = env::var_os("PQWG_RUN_DIR").filter(|dir| !dir.is_empty());
+    moved.map_or_else(|| "/var/run/wireguard".into(), PathBuf::from)
+}
+
+/// The control socket of an interface whose name has passed [`validate_interface_name`].
+pub fn socket_path(interface: &str) -> PathBuf {
+    run_dir().join(format!("{interface}.sock"))
+}
+
+/// Checks that a name is safe as an interface, a file name and a shell word.
+pub fn validate_interface_name(name: &str) -> Result<(), BadInterfaceName> {
+    let valid = (1..=15).contains(&name.len())
+        && !name.starts_with(['-', '.'])
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_=+.-".contains(&byte));
+    valid.then_some(()).ok_or(BadInterfaceName)
+}
+
+/// The sorted names of the control sockets, among them any of other or dead daemons.
+pub fn interfaces() -> io::Result<Vec<String>> {
+    let entries = match fs::read_dir(run_dir()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut names = Vec::new();
+    for entry in entries {
+        names.extend(interface_of(&entry?.path()).map(String::from));
+    }
+    names.sort();
+    Ok(names)
+}
+
+fn interface_of(socket: &Path) -> Option<&str> {
+    let name = socket.file_name()?.to_str()?.strip_suffix(".sock")?;
+    validate_interface_name(name).ok().map(|()| name)
+}

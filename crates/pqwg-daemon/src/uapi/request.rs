@@ -1,0 +1,219 @@
+//! Requests, and the reply to a `set`.
+
+use std::iter;
+
+use pqwg_proto::{ClassicPrivateKey, PresharedKey, PrivateKey, PublicKey};
+use zeroize::Zeroizing;
+
+use super::field::{self, Fields};
+use super::{DIALECT, Error};
+use crate::config::{Cause, value};
+use crate::{MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource, Request};
+
+/// A complete request.
+#[derive(Debug, PartialEq)]
+pub enum Command {
+    /// Asks for the status.
+    Get {
+        /// Whether to include each peer's whole key.
+        public_keys: bool,
+    },
+    /// Changes the interface.
+    Set(Request),
+}
+
+/// Turns the lines from one connection into commands.
+#[derive(Default)]
+pub struct Decoder {
+    /// `None` between messages.
+    message: Option<Result<Command, Error>>,
+    lines: usize,
+    prefixes: usize,
+}
+
+impl Decoder {
+    /// A decoder at the start of a connection.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes one line, with or without its line feed.
+    ///
+    /// Only the blank line that ends a message gives a command or an error, so each message gets
+    /// one reply and the connection stays usable.
+    pub fn feed(&mut self, line: &[u8]) -> Result<Option<Command>, Error> {
+        let line = field::without_line_feed(line);
+        if line.is_empty() {
+            return std::mem::take(self).message.transpose();
+        }
+        if !matches!(self.message, Some(Err(_))) {
+            self.lines += 1;
+            if let Err(cause) = self.take(line) {
+                self.message = Some(Err(Error { line: self.lines, cause }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn take(&mut self, line: &[u8]) -> Result<(), Cause> {
+        match (&mut self.message, field::split(line)?) {
+            (None, ("get", "1")) => self.message = Some(Ok(Command::Get { public_keys: false })),
+            (None, ("set", "1")) => self.message = Some(Ok(Command::Set(Request::default()))),
+            (Some(Ok(Command::Get { public_keys })), ("whole_keys", text)) => {
+                *public_keys = field::flag(text)?;
+            }
+            (Some(Ok(Command::Set(request))), (key, text)) => {
+                // A request may remove all that there is, and then add as much again.
+                self.prefixes += usize::from(key == "allowed_ip");
+                if self.prefixes > 2 * MAX_PREFIXES {
+                    return Err(Cause::TooManyPrefixes);
+                }
+                match (key, request.peers.last_mut()) {
+                    ("public_key", _) => {
+                        request.peers.push(PeerChange::new(field::fingerprint(text)?));
+                    }
+                    (_, Some(peer)) => set_peer(peer, key, text)?,
+                    (_, None) => set_interface(request, key, text)?,
+                }
+                if request.peers.len() > 2 * MAX_PEERS {
+                    return Err(Cause::TooManyPeers);
+                }
+            }
+            _ => return Err(Cause::Expected("get=1 or set=1, and then keys of that command")),
+        }
+        Ok(())
+    }
+}
+
+fn set_interface(request: &mut Request, key: &str, text: &str) -> Result<(), Cause> {
+    match key {
+        _ if key == DIALECT.0 => field::dialect(text)?,
+        "private_key" => {
+            request.classic_private_key = Some(field::secret(text, ClassicPrivateKey::from_bytes)?);
+        }
+        "pq_private_key" => {
+            request.private_key = Some(field::secret(text, PrivateKey::from_bytes)?)
+        }
+        "allow_classic" => request.allow_classic = Some(field::parse(text)?),
+        "listen_port" => request.listen_port = Some(value::port(text)?),
+        "fwmark" => request.fwmark = Some(field::clearable(text, field::parse)?.unwrap_or(0)),
+        "automatic_fwmark" => request.automatic_fwmark = Some(field::parse(text)?),
+        "metrics_listen" => request.metrics_listen = Some(field::clearable(text, field::parse)?),
+        "replace_peers" => request.mode = field::flag(text).and(Ok(Mode::ReplacePeers))?,
+        "sync" => request.mode = field::flag(text).and(Ok(Mode::Sync))?,
+        _ => return Err(Cause::Expected("a key of the interface, or public_key")),
+    }
+    Ok(())
+}
+
+fn set_peer(peer: &mut PeerChange, key: &str, text: &str) -> Result<(), Cause> {
+    match key {
+        "whole_key" => peer.public_key = Some(field::whole_key(text, peer.fingerprint)?),
+        "public_key_file" => peer.public_key_file = Some(field::clearable(text, field::path)?),
+        "remove" => peer.remove = field::flag(text)?,
+        "update_only" => peer.update_only = field::flag(text)?,
+        "name" => peer.name = Some(field::clearable(text, field::name)?),
+        "preshared_key" => {
+            let key = field::secret(text, PresharedKey::from_bytes)?;
+            peer.psk = Some(key.map_or(PskSource::None, PskSource::Key));
+        }
+        "preshared_key_file" => peer.psk = Some(PskSource::File(field::path(text)?)),
+        "preshared_key_command" => peer.psk = Some(PskSource::Command(value::command(text)?)),
+        "endpoint" => peer.endpoint = Some(value::endpoint(text)?),
+        "persistent_keepalive_interval" => peer.persistent_keepalive = Some(field::parse(text)?),
+        "replace_allowed_ips" => {
+            peer.replace_allowed_ips = field::flag(text)?;
+            peer.allowed_ips.clear();
+        }
+        "allowed_ip" => peer.allowed_ips.push(match text.strip_prefix('-') {
+            Some(prefix) => PrefixChange::Remove(value::prefix(prefix)?.trunc()),
+            None => PrefixChange::Add(value::prefix(text)?.trunc()),
+        }),
+        "check_timestamp" => peer.check_timestamp = Some(field::parse(text)?),
+        "rekey_after" => peer.rekey_after = Some(value::rekey_after(text)?),
+        "protocol_version" if text == "1" => {}
+        "protocol_version" => return Err(Cause::Expected("protocol_version=1")),
+        _ => return Err(Cause::Expected("a key of a peer")),
+    }
+    Ok(())
+}
+
+/// A `set` message in chunks, leaving out the whole keys for which `is_known` holds.
+///
+/// A chunk is an error if a text in it would not stay on its line; send nothing after that.
+pub fn encode_request<'a>(
+    request: &'a Request,
+    is_known: impl Fn(&PublicKey) -> bool + 'a,
+) -> impl Iterator<Item = Result<Zeroizing<String>, Cause>> + 'a {
+    let mut end = Fields::default();
+    end.end_message();
+    iter::once(interface_fields(request))
+        .chain(request.peers.iter().map(move |peer| peer_fields(peer, &is_known)))
+        .chain([end])
+        .map(|fields| match fields.altered {
+            false => Ok(fields.into_text()),
+            true => Err(Cause::Expected("names, paths and commands in plain text on one line")),
+        })
+}
+
+fn interface_fields(request: &Request) -> Fields {
+    let mut out = Fields::default();
+    out.put("set", 1);
+    out.put(DIALECT.0, DIALECT.1);
+    if let Some(key) = &request.private_key {
+        out.put_key("pq_private_key", key.as_ref().map(PrivateKey::as_bytes));
+    }
+    if let Some(key) = &request.classic_private_key {
+        out.put_key("private_key", key.as_ref().map(ClassicPrivateKey::as_bytes));
+    }
+    out.put_some("allow_classic", request.allow_classic);
+    out.put_some("listen_port", request.listen_port);
+    out.put_some("fwmark", request.fwmark);
+    out.put_some("automatic_fwmark", request.automatic_fwmark);
+    out.put_change("metrics_listen", request.metrics_listen);
+    out.put_flag("replace_peers", request.mode == Mode::ReplacePeers);
+    out.put_flag("sync", request.mode == Mode::Sync);
+    out
+}
+
+fn peer_fields(peer: &PeerChange, is_known: impl Fn(&PublicKey) -> bool) -> Fields {
+    let mut out = Fields::default();
+    out.put_key("public_key", Some(peer.fingerprint.as_bytes()));
+    out.put_some("whole_key", peer.public_key.as_ref().filter(|key| !is_known(key)));
+    match &peer.public_key_file {
+        Some(Some(path)) => out.put_path("public_key_file", path),
+        Some(None) => out.put("public_key_file", ""),
+        None => {}
+    }
+    out.put_flag("remove", peer.remove);
+    out.put_flag("update_only", peer.update_only);
+    out.put_change("name", peer.name.as_ref().map(Option::as_ref));
+    match &peer.psk {
+        Some(PskSource::None) => out.put_key("preshared_key", None),
+        Some(PskSource::Key(key)) => out.put_key("preshared_key", Some(key.as_bytes())),
+        Some(outside) => out.put_outside_psk(outside),
+        None => {}
+    }
+    out.put_some("endpoint", peer.endpoint.as_ref());
+    out.put_some("persistent_keepalive_interval", peer.persistent_keepalive);
+    out.put_flag("replace_allowed_ips", peer.replace_allowed_ips);
+    for change in &peer.allowed_ips {
+        match change {
+            PrefixChange::Add(prefix) => out.put("allowed_ip", prefix),
+            PrefixChange::Remove(prefix) => out.put("allowed_ip", format_args!("-{prefix}")),
+        }
+    }
+    out.put_some("check_timestamp", peer.check_timestamp);
+    out.put_some("rekey_after", peer.rekey_after.map(|period| period.as_secs()));
+    out
+}
+
+/// The reply to a `set`, or to a message that was refused. The error number may have either sign.
+pub fn encode_set_reply(result: Result<(), (i32, &str)>) -> String {
+    let mut out = Fields::default();
+    // `wg` wants the number negative, and its older versions want it first.
+    out.put("errno", result.map_or_else(|(errno, _)| -errno.saturating_abs().max(1), |()| 0));
+    out.put_some("error", result.err().map(|(_, message)| message));
+    out.end_message();
+    std::mem::take(&mut *out.into_text())
+}
