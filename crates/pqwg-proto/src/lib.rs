@@ -1,17 +1,46 @@
-//! The pqwg protocol without I/O.
+//! The pqwg protocol without I/O: no socket, clock, thread or source of randomness of its own.
+//!
+//! A [`Device`] holds an interface's keys, peers, handshakes and timers. Its [`DataPlane`] seals
+//! and opens packets, on as many threads as the caller likes. Public-key work comes out as [`Job`]s.
+//!
+//! ```text
+//! packet ───▶ DataPlane::send ────▶ datagram        Device::poll ─────▶ datagrams, events
+//! datagram ─▶ DataPlane::receive ─▶ packets         Device::poll_job ─▶ Job::run ─▶ Device::complete
+//! ```
+//!
+//! The `in_memory` example makes a handshake and sends a packet.
 #![forbid(unsafe_code)]
-#![allow(dead_code)]
 
+mod cookie;
 mod crypto;
+mod data;
+mod device;
 mod drops;
+mod endpoint;
+mod entropy;
+mod handshake;
+mod inbox;
+mod indices;
+mod ip;
 mod keys;
+mod peer;
+mod pending;
+mod rate_limit;
+mod reassembly;
+mod replay;
+mod routes;
+mod session;
 mod suite;
 mod time;
 mod wire;
 
+pub use data::{DataPlane, Received, Route, Sealer};
+pub use device::{Device, Job, Occupancy, Outcome, Output, PeerInfo, PeerSettings, Psk};
 pub use drops::DropReason;
+pub use endpoint::{Endpoint, Transmit};
 pub use ipnet::IpNet;
 pub use keys::{ClassicPrivateKey, Fingerprint, KeyError, PresharedKey, PrivateKey, PublicKey};
+pub use peer::Trouble;
 pub use suite::{Protocol, Suite};
 pub use time::{Now, RekeyAfter};
 pub use wire::{TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};

@@ -163,11 +163,16 @@ impl Layout {
             .map(move |start| self.header_len() + capacity.min(body_len - start) + MACS_LEN)
     }
 
+    /// Bytes in all the datagrams.
+    pub(crate) fn wire_len(self) -> usize {
+        self.datagram_lens().sum()
+    }
+
     fn header_len(self) -> usize {
         if self.step == Step::Hello { 8 } else { 12 }
     }
 
-    fn prefix(self, piece: u8) -> [u8; 4] {
+    pub(crate) fn prefix(self, piece: u8) -> [u8; 4] {
         match (self.protocol, self.step) {
             (Protocol::Classic, Step::Hello) => [CLASSIC_INITIATION, 0, 0, 0],
             (Protocol::Classic, _) => [CLASSIC_RESPONSE, 0, 0, 0],

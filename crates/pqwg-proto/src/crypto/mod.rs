@@ -97,10 +97,11 @@ impl Expander {
 }
 
 /// `KDFn(chaining_key, input)`.
-pub(crate) fn kdf<const N: usize>(chaining_key: &[u8; 32], input: &[&[u8]]) -> [Secret; N] {
+pub(crate) fn kdf<const N: usize>(chaining_key: &[u8; 32], input: &[u8]) -> [Secret; N] {
     let mut keys = Zeroizing::new([[0; 32]; N]);
     const { assert!(N <= 255) };
-    let Ok(()) = Expander::new(chaining_key, input).0.expand(&[], keys.as_flattened_mut()) else {
+    let Ok(()) = Expander::new(chaining_key, &[input]).0.expand(&[], keys.as_flattened_mut())
+    else {
         unreachable!("the output length is checked at compile time")
     };
     std::array::from_fn(|i| Zeroizing::new(keys[i]))

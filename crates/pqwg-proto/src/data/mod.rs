@@ -1,0 +1,93 @@
+//! The data plane: everything that happens per packet, on any thread.
+//!
+//! Lock order: `indices`, then a peer's `link`. `routes` and `inbox` are never held with another.
+
+mod receive;
+mod send;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+
+pub use receive::Received;
+pub use send::{Route, Sealer};
+
+use crate::drops::DropCounters;
+use crate::inbox::{Inbox, Mail};
+use crate::indices::Indices;
+use crate::peer::{Link, Peer, StagingBudget};
+use crate::routes::Routes;
+use crate::wire::Mac1Key;
+use crate::{DropReason, Protocol};
+
+const DEFAULT_MTU: u16 = 1420;
+
+/// Seals and opens packets for a [`Device`](crate::Device). Clones share one state and may work in parallel.
+#[derive(Clone)]
+pub struct DataPlane(pub(crate) Arc<Shared>);
+
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub(crate) routes: RwLock<Routes>,
+    pub(crate) indices: RwLock<Indices>,
+    pub(crate) mac1_keys: RwLock<Vec<(Protocol, Mac1Key)>>,
+    pub(crate) inbox: Mutex<Inbox>,
+    pub(crate) staging: StagingBudget,
+    pub(crate) drops: DropCounters,
+    mtu: AtomicU16,
+    local_port: AtomicU16,
+}
+
+impl DataPlane {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(Shared { mtu: DEFAULT_MTU.into(), ..Shared::default() }))
+    }
+
+    /// Sets the size that padding stays within. It starts at 1,420.
+    pub fn set_mtu(&self, mtu: u16) {
+        self.0.mtu.store(mtu, Relaxed);
+    }
+
+    /// Names the UDP port that datagrams leave from, so that they are recognised if routed back in.
+    pub fn set_local_port(&self, port: u16) {
+        self.0.local_port.store(port, Relaxed);
+    }
+
+    /// Counts drops that happen outside this crate. Every error that it returns is counted already.
+    pub fn count_drops(&self, reason: DropReason, count: usize) {
+        self.0.drops.add(reason, count);
+    }
+
+    /// Drops for this reason since the start.
+    pub fn drops(&self, reason: DropReason) -> u64 {
+        self.0.drops.get(reason)
+    }
+}
+
+impl Shared {
+    pub(crate) fn mtu(&self) -> usize {
+        self.mtu.load(Relaxed).into()
+    }
+
+    /// Works on a peer's link, and then tells the control plane if it must look at the result.
+    fn with_link<T>(&self, peer: &Peer, work: impl FnOnce(&mut Link) -> T) -> T {
+        let mut link = peer.link.lock();
+        let result = work(&mut link);
+        let ring = link.ring();
+        drop(link);
+        if ring {
+            self.post(Mail::Peer(peer.id));
+        }
+        result
+    }
+
+    fn post(&self, mail: Mail) {
+        let posted = self.inbox.lock().push(mail);
+        match posted {
+            Ok(Some(waker)) => waker.wake(),
+            Ok(None) => {}
+            Err(reason) => self.drops.add(reason, 1),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! From packets to datagrams.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{DataPlane, Shared};
+use crate::inbox::Mail;
+use crate::ip::IpPacket;
+use crate::peer::{Peer, Permit};
+use crate::wire::TRANSPORT_HEADER_LEN;
+use crate::{DropReason, Endpoint, Now, Transmit, Trouble, session};
+
+/// The peer that a packet is for. Good for any packets with the same destination.
+pub struct Route<'a> {
+    shared: &'a Shared,
+    peer: Arc<Peer>,
+}
+
+/// Seals a batch of packets for one peer, each under a counter of its own, without a lock.
+pub struct Sealer<'a> {
+    peer: &'a Peer,
+    permit: Permit,
+    mtu: usize,
+    sealed_bytes: usize,
+}
+
+impl DataPlane {
+    /// Seals one IP packet. `None` means that it waits for a session, and will come out of
+    /// [`Device::poll`](crate::Device::poll). To send batches without allocating, use [`Self::route`].
+    pub fn send(&self, now: Now, packet: &[u8]) -> Result<Option<Transmit>, DropReason> {
+        let route = self.route(packet)?;
+        let Some(mut sealer) = route.reserve(now, 1) else {
+            route.stage(packet);
+            return Ok(None);
+        };
+        sealer.seal_copy(packet).map(Some).ok_or(DropReason::BadPacket)
+    }
+
+    /// Finds the peer for an IP packet, of which only the headers are read.
+    pub fn route(&self, packet: &[u8]) -> Result<Route<'_>, DropReason> {
+        self.0.route(packet).inspect_err(|&reason| self.0.drops.add(reason, 1))
+    }
+}
+
+impl Shared {
+    fn route(&self, packet: &[u8]) -> Result<Route<'_>, DropReason> {
+        let packet = IpPacket::parse(packet)?;
+        let peer =
+            self.routes.read().lookup(packet.destination).cloned().ok_or(DropReason::NoRoute)?;
+        if let Some(destination) = packet.udp_destination_from(self.local_port.load(Relaxed)) {
+            self.with_link(&peer, |link| {
+                if link.endpoint.is_some_and(|endpoint| {
+                    (endpoint.remote.ip(), endpoint.remote.port()) == destination
+                }) {
+                    link.report(Trouble::RoutingLoop);
+                    return Err(DropReason::RoutingLoop);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Route { shared: self, peer })
+    }
+}
+
+impl Route<'_> {
+    /// Reserves counters for `count` packets. `None` means that they must be [staged](Self::stage).
+    pub fn reserve(&self, now: Now, count: usize) -> Option<Sealer<'_>> {
+        let permit = self.shared.with_link(&self.peer, |link| {
+            // Overtaking the packets that wait would reorder the flow.
+            if !link.staged.is_empty() {
+                return None;
+            }
+            link.reserve(now.monotonic, count).inspect(|_| link.data_sent(now.monotonic))
+        })?;
+        Some(Sealer::new(&self.peer, permit, self.shared.mtu()))
+    }
+
+    /// Keeps a packet until there is a session. When the queue is full the oldest packet goes.
+    pub fn stage(&self, packet: &[u8]) {
+        let (was_empty, pushed_out) = {
+            let mut link = self.peer.link.lock();
+            (link.staged.is_empty(), link.staged.push(packet))
+        };
+        self.shared.drops.add(DropReason::QueueFull, pushed_out);
+        // The control plane either sends the queue or starts the handshake that will.
+        if was_empty {
+            self.shared.post(Mail::Peer(self.peer.id));
+        }
+    }
+}
+
+impl<'a> Sealer<'a> {
+    pub(crate) fn new(peer: &'a Peer, permit: Permit, mtu: usize) -> Self {
+        Self { peer, permit, mtu, sealed_bytes: 0 }
+    }
+
+    /// Where the datagrams go.
+    pub fn endpoint(&self) -> Endpoint {
+        self.permit.to
+    }
+
+    /// The length of the datagram that will carry a packet.
+    pub fn sealed_len(&self, packet_len: usize) -> usize {
+        session::sealed_len(packet_len, self.mtu)
+    }
+
+    /// Turns the packet at `buffer[TRANSPORT_HEADER_LEN..][..packet_len]` into a datagram at the
+    /// start of `buffer`, and returns its length. `None` if it does not fit or the counters are used up.
+    pub fn seal(&mut self, buffer: &mut [u8], packet_len: usize) -> Option<usize> {
+        let len = self
+            .permit
+            .keys
+            .seal(self.permit.counters.next()?, buffer, packet_len, self.mtu)
+            .ok()?;
+        self.sealed_bytes += len;
+        Some(len)
+    }
+
+    pub(crate) fn seal_copy(&mut self, packet: &[u8]) -> Option<Transmit> {
+        let mut datagram = vec![0; self.sealed_len(packet.len())];
+        datagram[TRANSPORT_HEADER_LEN..][..packet.len()].copy_from_slice(packet);
+        self.seal(&mut datagram, packet.len())?;
+        Some(Transmit { to: self.endpoint(), datagram })
+    }
+}
+
+impl Drop for Sealer<'_> {
+    fn drop(&mut self) {
+        self.peer.sent.add(self.sealed_bytes);
+    }
+}

@@ -1,0 +1,217 @@
+//! The control plane: configuration, handshake state and timers, owned by one task.
+
+mod door;
+mod initiator;
+mod jobs;
+mod peers;
+mod queue;
+mod responder;
+mod timers;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+pub use jobs::{Job, Outcome};
+pub use peers::{PeerInfo, PeerSettings, Psk};
+
+use self::peers::PeerState;
+use self::queue::TaskQueue;
+use crate::cookie::CookieIssuer;
+use crate::data::Shared;
+use crate::entropy::Entropy;
+use crate::inbox::Mail;
+use crate::keys::Identity;
+use crate::peer::PeerId;
+use crate::rate_limit::RateLimiter;
+use crate::reassembly::Reassembly;
+use crate::time::Moment;
+use crate::wire::Index;
+use crate::{DataPlane, DropReason, Fingerprint, Now, PrivateKey, Protocol, Transmit, Trouble};
+
+/// One interface: its keys, its peers and their handshakes.
+///
+/// After any call on it, when its waker is called, and at [`Self::deadline`], call [`Self::poll`]
+/// until that returns `None`, and [`Self::poll_job`] whenever there is a thread free for a job.
+pub struct Device {
+    data: DataPlane,
+    entropy: Entropy,
+    private_key: Option<PrivateKey>,
+    identities: BTreeMap<Protocol, Arc<Identity>>,
+
+    peers: BTreeMap<PeerId, Box<PeerState>>,
+    peer_ids: BTreeMap<Fingerprint, PeerId>,
+    /// The source of peer and session ids.
+    serial: u64,
+    looks: BTreeSet<(Moment, PeerId)>,
+
+    loaded_until: Moment,
+    cookies: CookieIssuer,
+    rate_limiter: RateLimiter,
+    reassembly: Reassembly,
+    tasks: TaskQueue,
+    /// The peer whose kept response answers the hello with this digest.
+    answered: BTreeMap<[u8; 32], PeerId>,
+    strangers: VecDeque<(Fingerprint, SocketAddr)>,
+
+    outputs: VecDeque<Output>,
+}
+
+/// What a [`Device`] asks of its caller, or tells it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Output {
+    /// Send this datagram.
+    Transmit(Transmit),
+    /// A handshake with this peer completed.
+    Established(Fingerprint),
+    /// Something keeps this peer from connecting.
+    Trouble(Fingerprint, Trouble),
+}
+
+/// How full each table is that the network can fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Occupancy {
+    /// Handshake datagrams that wait for [`Device::poll`].
+    pub inbox: usize,
+    /// Messages that lack a piece.
+    pub partial_messages: usize,
+    /// Work that waits for [`Device::poll_job`].
+    pub tasks: usize,
+    /// Answered handshakes that await confirmation.
+    pub pending: usize,
+    /// Indices in use, for initiations, pending entries and sessions.
+    pub indices: usize,
+    /// Sources whose rate is being limited.
+    pub rate_limited_sources: usize,
+    /// Bytes of packets that wait for a session.
+    pub staged_bytes: usize,
+}
+
+impl Device {
+    /// An interface without keys or peers. `entropy` should return fresh bytes from the system's generator.
+    pub fn new(entropy: impl FnMut() -> [u8; 32] + Send + 'static) -> Self {
+        Self {
+            data: DataPlane::new(),
+            entropy: Entropy::new(Box::new(entropy)),
+            private_key: None,
+            identities: BTreeMap::new(),
+            peers: BTreeMap::new(),
+            peer_ids: BTreeMap::new(),
+            serial: 0,
+            looks: BTreeSet::new(),
+            loaded_until: Moment::ZERO,
+            cookies: CookieIssuer::default(),
+            rate_limiter: RateLimiter::default(),
+            reassembly: Reassembly::default(),
+            tasks: TaskQueue::default(),
+            answered: BTreeMap::new(),
+            strangers: VecDeque::new(),
+            outputs: VecDeque::new(),
+        }
+    }
+
+    /// The half that carries packets.
+    pub fn data_plane(&self) -> &DataPlane {
+        &self.data
+    }
+
+    /// Sets what the data plane calls when it has work for [`Self::poll`]. A caller that polls
+    /// after each use of the data plane needs none.
+    pub fn set_waker(&mut self, waker: Waker) {
+        self.shared().inbox.lock().waker = Some(waker);
+    }
+
+    /// Runs timers and takes handshake datagrams until there is an output or nothing left to do.
+    pub fn poll(&mut self, now: Now) -> Option<Output> {
+        self.expire_tables(now.monotonic);
+        while self.outputs.is_empty() {
+            if let Some(&(_, id)) = self.looks.first().filter(|(at, _)| *at <= now.monotonic) {
+                self.look_at(now, id);
+                continue;
+            }
+            let mail = self.shared().inbox.lock().pop()?;
+            match mail {
+                Mail::Peer(id) => self.look_at(now, id),
+                Mail::Hello(from, datagram) | Mail::Reply(from, datagram) => {
+                    let admitted = self.admit(now, from, &datagram);
+                    self.count(admitted);
+                }
+            }
+        }
+        self.outputs.pop_front()
+    }
+
+    /// When, on the monotonic clock, [`Self::poll`] next has a timer to run. An idle interface has none.
+    pub fn deadline(&self) -> Option<Duration> {
+        let pending = self.shared().indices.read().pending_deadline();
+        [self.looks.first().map(|&(at, _)| at), self.reassembly.deadline(), pending]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// The latest few unknown fingerprints that sent a hello, with their sources. Anyone can claim any.
+    pub fn strangers(&self) -> impl Iterator<Item = (Fingerprint, SocketAddr)> {
+        self.strangers.iter().copied()
+    }
+
+    /// How full the bounded tables are.
+    pub fn occupancy(&self) -> Occupancy {
+        let inbox = self.shared().inbox.lock().datagrams();
+        let indices = self.shared().indices.read();
+        Occupancy {
+            inbox,
+            partial_messages: self.reassembly.len(),
+            tasks: self.tasks.len(),
+            pending: indices.pending_len(),
+            indices: indices.len(),
+            rate_limited_sources: self.rate_limiter.len(),
+            staged_bytes: self.shared().staging.used(),
+        }
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.data.0
+    }
+
+    fn count(&self, result: Result<(), DropReason>) {
+        if let Err(reason) = result {
+            self.data.count_drops(reason, 1);
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn unused_index(&mut self, now: Now) -> Index {
+        loop {
+            let index = self.entropy.number(now);
+            if self.shared().indices.read().get(index).is_none() {
+                return index;
+            }
+        }
+    }
+
+    fn expire_tables(&mut self, now: Moment) {
+        self.reassembly.expire(now);
+        let pending_deadline = self.shared().indices.read().pending_deadline();
+        if pending_deadline.is_some_and(|deadline| deadline <= now) {
+            self.shared().indices.write().expire_pending(now);
+        }
+    }
+}
+
+impl Drop for Device {
+    /// A data plane that outlives its device must not keep the keys alive.
+    fn drop(&mut self) {
+        while let Some((&fingerprint, _)) = self.peer_ids.first_key_value() {
+            self.remove_peer(fingerprint);
+        }
+    }
+}

@@ -1,0 +1,387 @@
+//! Configuration, and what a change to it revokes (state rule 8).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use parking_lot::Mutex;
+
+use super::Device;
+use super::initiator::Series;
+use super::jobs::Ticket;
+use super::responder::KeptResponse;
+use crate::cookie::Cookie;
+use crate::data::Shared;
+use crate::handshake::Pairing;
+use crate::keys::Identity;
+use crate::peer::{Link, Peer, PeerId};
+use crate::session::SessionId;
+use crate::time::{Moment, Timestamp};
+use crate::wire::Mac1Key;
+use crate::{
+    ClassicPrivateKey, DropReason, Endpoint, Fingerprint, Now, PresharedKey, PrivateKey, Protocol,
+    PublicKey, RekeyAfter, Suite, Trouble,
+};
+
+/// A peer's settings, but for its endpoint and allowed IPs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerSettings {
+    /// The preshared key.
+    pub psk: Psk,
+    /// Seconds of silence after which a keepalive is sent; 0 is never.
+    pub persistent_keepalive: u16,
+    /// Whether a hello must be newer than the last confirmed one. Without the check, every replay gets an answer.
+    pub check_timestamp: bool,
+    /// The rekey period, which both ends should agree on.
+    pub rekey_after: RekeyAfter,
+}
+
+/// A peer's preshared key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Psk {
+    /// There is none.
+    #[default]
+    None,
+    /// This one.
+    Key(PresharedKey),
+    /// There will be one. Until then no handshake is made or answered.
+    Awaited,
+}
+
+/// A snapshot of one peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Its key.
+    pub key: PublicKey,
+    /// Its settings.
+    pub settings: PeerSettings,
+    /// Where its datagrams go.
+    pub endpoint: Option<SocketAddr>,
+    /// The age of its current session, unless there is none or that has expired.
+    pub session_age: Option<Duration>,
+    /// Unix time of its latest handshake.
+    pub latest_handshake: Option<Duration>,
+    /// Handshakes completed.
+    pub handshakes: u64,
+    /// Bytes of authenticated datagrams received.
+    pub received_bytes: u64,
+    /// Bytes of datagrams sent.
+    pub sent_bytes: u64,
+    /// The most specific trouble since its latest handshake.
+    pub trouble: Option<Trouble>,
+}
+
+/// What only the control plane knows of a peer.
+pub(super) struct PeerState {
+    pub(super) peer: Arc<Peer>,
+    pub(super) settings: PeerSettings,
+    allowed_ips: BTreeSet<IpNet>,
+    /// `None` while a key is missing.
+    pub(super) pairing: Option<Arc<Pairing>>,
+    pub(super) series: Option<Series>,
+    pub(super) initiation_queued: bool,
+    pub(super) unanswered: u32,
+    pub(super) last_sent_timestamp: Timestamp,
+    pub(super) cookie: Option<Cookie>,
+    pub(super) kept_response: Option<KeptResponse>,
+    pub(super) next_look: Option<Moment>,
+}
+
+impl Default for PeerSettings {
+    fn default() -> Self {
+        Self {
+            psk: Psk::None,
+            persistent_keepalive: 0,
+            check_timestamp: true,
+            rekey_after: RekeyAfter::default(),
+        }
+    }
+}
+
+impl Device {
+    /// Sets the post-quantum identity. A change erases all sessions with post-quantum peers.
+    pub fn set_private_key(&mut self, now: Now, key: Option<&PrivateKey>) {
+        if self.private_key.as_ref() == key {
+            return;
+        }
+        key.inspect(|key| self.entropy.add_secret(key.as_bytes()));
+        self.private_key = key.cloned();
+        self.identities.retain(|protocol, _| !protocol.is_post_quantum());
+        self.derive_identity(Protocol::PostQuantum(Suite::default()));
+        self.change_identity(now, Protocol::is_post_quantum);
+    }
+
+    /// Sets the classical identity, without which classical handshakes are ignored.
+    /// A change erases all sessions with classical peers.
+    pub fn set_classic_private_key(&mut self, now: Now, key: Option<&ClassicPrivateKey>) {
+        let identity = key.and_then(|key| Identity::classic(key).ok());
+        if identity.as_ref().map(Identity::fingerprint)
+            == self.identities.get(&Protocol::Classic).map(|old| old.fingerprint())
+        {
+            return;
+        }
+        key.inspect(|key| self.entropy.add_secret(key.as_bytes()));
+        self.identities.remove(&Protocol::Classic);
+        self.identities.extend(identity.map(|identity| (Protocol::Classic, Arc::new(identity))));
+        self.change_identity(now, |protocol| protocol == Protocol::Classic);
+    }
+
+    /// Our public key in the default suite, in each suite that a peer has used, and the classical one.
+    pub fn public_keys(&self) -> impl Iterator<Item = &PublicKey> {
+        self.identities.values().map(|identity| &identity.public)
+    }
+
+    /// Adds a peer or changes its settings. A new psk erases its handshakes and starts a rekey.
+    pub fn set_peer(&mut self, now: Now, key: &PublicKey, settings: &PeerSettings) {
+        let known = self
+            .state(key.fingerprint())
+            .filter(|state| state.peer.key == *key)
+            .map(|state| state.peer.id);
+        let id = known.unwrap_or_else(|| self.add_peer(key));
+        let Some(state) = self.peers.get_mut(&id) else { return };
+        let old = std::mem::replace(&mut state.settings, settings.clone());
+
+        let mut link = state.peer.link.lock();
+        link.rekey_after = settings.rekey_after;
+        if old.persistent_keepalive != settings.persistent_keepalive {
+            link.persistent_keepalive =
+                Some(Duration::from_secs(settings.persistent_keepalive.into()))
+                    .filter(|interval| !interval.is_zero());
+            link.restart_persistent_keepalive(now.monotonic);
+        }
+        if old.check_timestamp != settings.check_timestamp {
+            link.trouble.take_if(|trouble| *trouble == Trouble::ClockWentBack);
+        }
+        drop(link);
+        if known.is_none() || old.psk.effective() != settings.psk.effective() {
+            self.pair(id);
+        }
+        self.look_at(now, id);
+    }
+
+    /// Removes a peer with its sessions and allowed IPs.
+    pub fn remove_peer(&mut self, peer: Fingerprint) {
+        let Some(mut state) = self.peer_ids.remove(&peer).and_then(|id| self.peers.remove(&id))
+        else {
+            return;
+        };
+        state.erase_handshakes(&self.data.0, &mut self.answered);
+        state.erase_sessions(&self.data.0);
+        for &prefix in &state.allowed_ips {
+            self.shared().routes.write().assign(prefix, None);
+        }
+        state.next_look.inspect(|&at| _ = self.looks.remove(&(at, state.peer.id)));
+    }
+
+    /// Sets where to reach a peer, until it roams.
+    pub fn set_endpoint(&mut self, now: Now, peer: Fingerprint, address: Option<SocketAddr>) {
+        let Some(state) = self.peer_ids.get(&peer).and_then(|id| self.peers.get_mut(id)) else {
+            return;
+        };
+        let mut link = state.peer.link.lock();
+        if link.endpoint.map(|endpoint| endpoint.remote) == address {
+            return;
+        }
+        link.endpoint = address.map(Endpoint::from);
+        link.trouble.take_if(|trouble| *trouble == Trouble::RoutingLoop);
+        link.restart_persistent_keepalive(now.monotonic);
+        drop(link);
+        state.cookie = None;
+        state.restart_series(&self.data.0);
+        let id = state.peer.id;
+        self.look_at(now, id);
+    }
+
+    /// Gives a prefix to a peer, taking it from any other, or to nobody. Host bits are ignored.
+    pub fn set_allowed_ip(&mut self, prefix: IpNet, owner: Option<Fingerprint>) {
+        let prefix = prefix.trunc();
+        let owner = owner.and_then(|owner| self.state(owner)).map(|state| state.peer.clone());
+        let former = self.shared().routes.write().assign(prefix, owner.clone());
+        if let Some(state) = former.and_then(|peer| self.peers.get_mut(&peer.id)) {
+            state.allowed_ips.remove(&prefix);
+        }
+        if let Some(state) = owner.and_then(|peer| self.peers.get_mut(&peer.id)) {
+            state.allowed_ips.insert(prefix);
+        }
+    }
+
+    /// The peer that has exactly this prefix.
+    pub fn allowed_ip_owner(&self, prefix: IpNet) -> Option<Fingerprint> {
+        self.shared().routes.read().owner(prefix.trunc()).map(|peer| peer.key.fingerprint())
+    }
+
+    /// A peer's prefixes, in order.
+    pub fn allowed_ips(&self, peer: Fingerprint) -> impl Iterator<Item = IpNet> {
+        self.state(peer).into_iter().flat_map(|state| state.allowed_ips.iter().copied())
+    }
+
+    /// The prefixes of all peers.
+    pub fn allowed_ip_count(&self) -> usize {
+        self.shared().routes.read().len()
+    }
+
+    /// Every peer, oldest first.
+    pub fn peers(&self) -> impl ExactSizeIterator<Item = Fingerprint> {
+        self.peers.values().map(|state| state.peer.key.fingerprint())
+    }
+
+    /// A snapshot of one peer.
+    pub fn peer(&self, now: Now, peer: Fingerprint) -> Option<PeerInfo> {
+        let state = self.state(peer)?;
+        let link = state.peer.link.lock();
+        let session_age = link.sessions.current.as_ref().map(|session| session.age(now.monotonic));
+        Some(PeerInfo {
+            key: state.peer.key.clone(),
+            settings: state.settings.clone(),
+            endpoint: link.endpoint.map(|endpoint| endpoint.remote),
+            session_age: session_age.filter(|&age| age < link.rekey_after.expiry()),
+            latest_handshake: link.latest_handshake,
+            handshakes: link.handshakes,
+            received_bytes: state.peer.received.get(),
+            sent_bytes: state.peer.sent.get(),
+            trouble: link
+                .trouble
+                .or((state.unanswered > 0).then_some(Trouble::NoAnswer(state.unanswered))),
+        })
+    }
+
+    pub(super) fn state(&self, peer: Fingerprint) -> Option<&PeerState> {
+        self.peers.get(self.peer_ids.get(&peer)?).map(|state| &**state)
+    }
+
+    fn add_peer(&mut self, key: &PublicKey) -> PeerId {
+        self.remove_peer(key.fingerprint());
+        let id = self.next_serial();
+        let link = Mutex::new(Link::new(self.shared().staging.clone()));
+        let state = PeerState {
+            peer: Arc::new(Peer {
+                id,
+                key: key.clone(),
+                link,
+                sent: Default::default(),
+                received: Default::default(),
+            }),
+            settings: PeerSettings::default(),
+            allowed_ips: BTreeSet::new(),
+            pairing: None,
+            series: None,
+            initiation_queued: false,
+            unanswered: 0,
+            last_sent_timestamp: Timestamp::default(),
+            cookie: None,
+            kept_response: None,
+            next_look: None,
+        };
+        self.peers.insert(id, Box::new(state));
+        self.peer_ids.insert(key.fingerprint(), id);
+        self.strangers.retain(|&(stranger, _)| stranger != key.fingerprint());
+        self.derive_identity(key.protocol());
+        id
+    }
+
+    /// Suites are derived only when needed, so that McEliece costs nothing and accepts nothing unless used.
+    fn derive_identity(&mut self, protocol: Protocol) {
+        if let (Protocol::PostQuantum(suite), Some(seed)) = (protocol, &self.private_key)
+            && !self.identities.contains_key(&protocol)
+            && let Ok(identity) = Identity::derive(seed, suite)
+        {
+            self.identities.insert(protocol, Arc::new(identity));
+            self.publish_mac1_keys();
+        }
+    }
+
+    fn publish_mac1_keys(&self) {
+        *self.shared().mac1_keys.write() = self
+            .public_keys()
+            .map(|key| (key.protocol(), Mac1Key::new(key.fingerprint())))
+            .collect();
+    }
+
+    fn change_identity(&mut self, now: Now, concerns: impl Fn(Protocol) -> bool) {
+        self.publish_mac1_keys();
+        let concerned: Vec<_> = self
+            .peers
+            .values()
+            .map(|state| state.peer.clone())
+            .filter(|peer| concerns(peer.key.protocol()))
+            .collect();
+        for peer in concerned {
+            self.derive_identity(peer.key.protocol());
+            self.pair(peer.id);
+            self.peers.get(&peer.id).inspect(|state| state.erase_sessions(self.shared()));
+            self.look_at(now, peer.id);
+        }
+    }
+
+    /// Puts the keys now in force behind the peer's future handshakes, and erases those under way.
+    fn pair(&mut self, id: PeerId) {
+        let Some(state) = self.peers.get_mut(&id) else { return };
+        let key = &state.peer.key;
+        let identity = self.identities.get(&key.protocol());
+        state.pairing = (identity.zip(state.settings.psk.effective()))
+            .and_then(|(identity, psk)| Pairing::new(identity.clone(), key.clone(), psk))
+            .map(Arc::new);
+        let wins_ties = identity.is_some_and(|identity| identity.fingerprint() < key.fingerprint());
+        state.erase_handshakes(&self.data.0, &mut self.answered);
+
+        let mut link = state.peer.link.lock();
+        link.wins_ties = wins_ties;
+        link.trouble.take_if(|trouble| *trouble == Trouble::PskDiffers);
+        if link.sessions.current.is_some() {
+            link.want_handshake();
+        }
+    }
+}
+
+impl Psk {
+    /// `None` while awaited; else the key, where all zeros is no key.
+    fn effective(&self) -> Option<Option<&PresharedKey>> {
+        match self {
+            Self::None => Some(None),
+            Self::Key(key) => Some(Some(key).filter(|key| !key.is_zero())),
+            Self::Awaited => None,
+        }
+    }
+}
+
+impl PeerState {
+    pub(super) fn forget_response(&mut self, answered: &mut BTreeMap<[u8; 32], PeerId>) {
+        if let Some(kept) = self.kept_response.take() {
+            answered.remove(&kept.hello_digest);
+        }
+    }
+
+    fn erase_handshakes(&mut self, shared: &Shared, answered: &mut BTreeMap<[u8; 32], PeerId>) {
+        shared.indices.write().void_pending(self.peer.id, SessionId::MAX);
+        self.forget_response(answered);
+        self.restart_series(shared);
+    }
+
+    /// Call after [`Self::erase_handshakes`], or a worker might confirm another session meanwhile.
+    fn erase_sessions(&self, shared: &Shared) {
+        let erased = self.peer.link.lock().sessions.erase(|_| true);
+        erased.into_iter().flatten().for_each(|index| shared.indices.write().free(index));
+    }
+}
+
+impl Ticket {
+    /// The peer, if it is still there under the keys that the job used.
+    pub(super) fn holder<'a>(
+        &self,
+        peers: &'a mut BTreeMap<PeerId, Box<PeerState>>,
+    ) -> Result<&'a mut PeerState, DropReason> {
+        let same_keys = |state: &&mut Box<PeerState>| {
+            state.pairing.as_ref().is_some_and(|pairing| Arc::ptr_eq(pairing, &self.pairing))
+        };
+        peers
+            .get_mut(&self.peer)
+            .filter(same_keys)
+            .map(|state| &mut **state)
+            .ok_or(DropReason::Superseded)
+    }
+}

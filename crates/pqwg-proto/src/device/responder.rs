@@ -1,0 +1,224 @@
+//! Answering hellos (state rules 3, 7 and 10).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::jobs::{Rejection, Ticket, Work};
+use super::queue::Task;
+use super::{Device, Output};
+use crate::handshake::{Answer, Claim};
+use crate::indices::Slot;
+use crate::keys::Identity;
+use crate::pending::Pending;
+use crate::session::SessionId;
+use crate::time::{Moment, Timestamp};
+use crate::wire::{self, Header, Index, Layout, Step};
+use crate::{DropReason, Endpoint, Fingerprint, Now, Protocol, Psk, Transmit, Trouble, crypto};
+
+const KEEP_RESPONSE: Duration = Duration::from_secs(5);
+const STRANGERS_REMEMBERED: usize = 8;
+
+/// A hello, as far as its answer depends on it.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) header: Header,
+    from: Endpoint,
+    /// Of its suite, index and body.
+    digest: [u8; 32],
+}
+
+/// A peer's latest RespHello, which a repeat of its InitHello gets again.
+pub(super) struct KeptResponse {
+    pub(super) hello_digest: [u8; 32],
+    pub(super) until: Moment,
+    entry: (Index, SessionId),
+    datagrams: Vec<Vec<u8>>,
+}
+
+impl Device {
+    pub(super) fn take_hello(
+        &mut self,
+        now: Moment,
+        header: Header,
+        from: Endpoint,
+        body: Vec<u8>,
+    ) -> Result<(), DropReason> {
+        let digest = crypto::hash(&[&header.layout.prefix(0), &header.sender.to_le_bytes(), &body]);
+        let origin = Origin { header, from, digest };
+        if self.repeat_response(now, origin) {
+            Ok(())
+        } else {
+            self.tasks.push_stranger(now, Task::Identify(origin, body))
+        }
+    }
+
+    fn repeat_response(&mut self, now: Moment, origin: Origin) -> bool {
+        let kept = self
+            .answered
+            .get(&origin.digest)
+            .and_then(|id| self.peers.get(id)?.kept_response.as_ref());
+        let Some(kept) = kept.filter(|kept| {
+            now < kept.until && self.data.0.indices.read().is_pending(kept.entry.0, kept.entry.1)
+        }) else {
+            return false;
+        };
+        self.outputs.extend(transmits(origin.from, kept.datagrams.clone()));
+        true
+    }
+
+    pub(super) fn identify_job(
+        &mut self,
+        now: Moment,
+        origin: Origin,
+        body: Vec<u8>,
+    ) -> Result<Option<Work>, DropReason> {
+        // The original may have been answered while this repeat waited.
+        if self.repeat_response(now, origin) {
+            return Ok(None);
+        }
+        let identity = self
+            .identities
+            .get(&origin.header.layout.protocol)
+            .ok_or(DropReason::Superseded)?
+            .clone();
+        Ok(Some(Work::Identify { origin, identity, body }))
+    }
+
+    pub(super) fn answer_job(
+        &mut self,
+        now: Now,
+        origin: Origin,
+        identity: &Arc<Identity>,
+        claim: Box<Claim>,
+    ) -> Result<Work, DropReason> {
+        // A peer is known only in the protocol of its key, so no hello can move it to another.
+        let Some(state) = self
+            .state(claim.peer)
+            .filter(|state| state.peer.key.protocol() == origin.header.layout.protocol)
+        else {
+            self.remember_stranger(claim.peer, origin.from);
+            return Err(DropReason::UnknownPeer);
+        };
+        if state.settings.psk == Psk::Awaited {
+            return Err(DropReason::PskAwaited);
+        }
+        let pairing = state
+            .pairing
+            .clone()
+            .filter(|pairing| Arc::ptr_eq(pairing.local(), identity))
+            .ok_or(DropReason::Superseded)?;
+        let newer_than =
+            state.settings.check_timestamp.then(|| state.peer.link.lock().last_timestamp);
+        let ticket = Ticket { peer: state.peer.id, pairing, index: self.unused_index(now) };
+        Ok(Work::Answer { ticket, origin, claim, newer_than, r: self.entropy.fresh(now) })
+    }
+
+    fn remember_stranger(&mut self, fingerprint: Fingerprint, from: Endpoint) {
+        self.strangers.retain(|&(other, _)| other != fingerprint);
+        self.strangers.truncate(STRANGERS_REMEMBERED - 1);
+        self.strangers.push_front((fingerprint, from.remote));
+    }
+
+    pub(super) fn send_answer(
+        &mut self,
+        now: Now,
+        ticket: &Ticket,
+        origin: Origin,
+        answer: Result<(Timestamp, Answer), Rejection>,
+    ) -> Result<(), DropReason> {
+        let result = self.check_answer(ticket, answer).and_then(|(timestamp, answer)| {
+            self.file_answer(now.monotonic, ticket, origin, timestamp, answer)
+        });
+        self.look_at(now, ticket.peer);
+        result
+    }
+
+    /// Checks again what may have changed while the job ran, and notes what the operator should know.
+    fn check_answer(
+        &mut self,
+        ticket: &Ticket,
+        answer: Result<(Timestamp, Answer), Rejection>,
+    ) -> Result<(Timestamp, Answer), DropReason> {
+        let state = ticket.holder(&mut self.peers)?;
+        let is_classic = state.peer.key.protocol() == Protocol::Classic;
+        let mut link = state.peer.link.lock();
+        match answer {
+            Ok((timestamp, answer))
+                if timestamp > link.last_timestamp || !state.settings.check_timestamp =>
+            {
+                // A classical hello is authentic by itself, and WireGuard answers each only once.
+                if is_classic {
+                    link.last_timestamp = link.last_timestamp.max(timestamp);
+                }
+                Ok((timestamp, answer))
+            }
+            Ok(_) => Err(DropReason::OldTimestamp),
+            Err(Rejection::NotNewer(timestamp)) => {
+                if timestamp < link.last_timestamp {
+                    link.report(Trouble::ClockWentBack);
+                }
+                Err(DropReason::OldTimestamp)
+            }
+            Err(Rejection::Unverified) if !is_classic => {
+                link.report(Trouble::PskDiffers);
+                Err(DropReason::PskMismatch)
+            }
+            Err(Rejection::Unverified | Rejection::BadEphemeral) => Err(DropReason::BadHandshake),
+        }
+    }
+
+    fn file_answer(
+        &mut self,
+        now: Moment,
+        ticket: &Ticket,
+        origin: Origin,
+        timestamp: Timestamp,
+        answer: Answer,
+    ) -> Result<(), DropReason> {
+        // A repeat that was computed beside its original gets the original's answer, so that the pieces match.
+        if self.repeat_response(now, origin) {
+            return Ok(());
+        }
+        let id = self.next_serial();
+        let state = ticket.holder(&mut self.peers)?;
+        let layout = Layout { protocol: state.peer.key.protocol(), step: Step::Response };
+        let header = Header { layout, sender: ticket.index, receiver: origin.header.sender };
+        let mut datagrams = header.frame(&answer.body, state.peer.key.fingerprint());
+        let entry = Arc::new(Pending {
+            id,
+            peer: state.peer.clone(),
+            local_index: header.sender,
+            remote_index: header.receiver,
+            born: now,
+            timestamp,
+            completion: answer.completion,
+            mac1: wire::mac1_of(&datagrams[0]),
+        });
+
+        let mut indices = self.data.0.indices.write();
+        if indices.get(ticket.index).is_some() {
+            return Err(DropReason::Superseded);
+        }
+        indices.set(ticket.index, Slot::Pending(entry));
+        drop(indices);
+
+        if layout.protocol.is_post_quantum() {
+            state.forget_response(&mut self.answered);
+            self.answered.insert(origin.digest, ticket.peer);
+            state.kept_response = Some(KeptResponse {
+                hello_digest: origin.digest,
+                until: now + KEEP_RESPONSE,
+                entry: (ticket.index, id),
+                datagrams: datagrams.clone(),
+            });
+        } else if let Some(cookie) = &state.cookie {
+            cookie.stamp(now, &mut datagrams[0]);
+        }
+        self.outputs.extend(transmits(origin.from, datagrams));
+        Ok(())
+    }
+}
+
+pub(super) fn transmits(to: Endpoint, datagrams: Vec<Vec<u8>>) -> impl Iterator<Item = Output> {
+    datagrams.into_iter().map(move |datagram| Output::Transmit(Transmit { to, datagram }))
+}

@@ -1,0 +1,28 @@
+//! Where datagrams come from and go to.
+
+use std::net::{IpAddr, SocketAddr};
+
+/// A path to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// The peer's address and port.
+    pub remote: SocketAddr,
+    /// The address of ours that it contacted, and so expects answers from. `None` leaves the choice to the system.
+    pub local: Option<IpAddr>,
+}
+
+/// A datagram for the caller to send.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transmit {
+    /// Where it goes.
+    pub to: Endpoint,
+    /// The UDP payload.
+    pub datagram: Vec<u8>,
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(remote: SocketAddr) -> Self {
+        Self { remote, local: None }
+    }
+}

@@ -1,0 +1,83 @@
+//! The running state of a handshake: `ck`, `h` and `k`.
+
+use crate::crypto::{self, Cipher, Refused, Secret, TAG_LEN};
+
+#[derive(Clone)]
+pub(super) struct Transcript {
+    ck: Secret,
+    h: [u8; 32],
+    k: Secret,
+}
+
+/// The keys of one session, from one side's point of view.
+pub(crate) struct TransportKeys {
+    pub(crate) send: Secret,
+    pub(crate) receive: Secret,
+}
+
+impl Transcript {
+    /// `ck = H(name)`, `h = H(ck ‖ prologue)`.
+    pub(super) fn new(name: &[&[u8]], prologue: &[u8]) -> Self {
+        let ck = crypto::hash(name);
+        Self { h: crypto::hash(&[&ck, prologue]), ck: Secret::new(ck), k: Secret::default() }
+    }
+
+    pub(super) fn h(&self) -> &[u8; 32] {
+        &self.h
+    }
+
+    pub(super) fn mix(&mut self, secret: &[u8]) {
+        [self.ck, self.k] = crypto::kdf(&self.ck, secret);
+    }
+
+    pub(super) fn hash(&mut self, data: &[u8]) {
+        self.h = crypto::hash(&[&self.h, data]);
+    }
+
+    /// `absorb(index ‖ data)`.
+    pub(super) fn absorb(&mut self, index: u32, data: &[u8]) {
+        let h = crypto::hash(&[&self.h, &index.to_le_bytes(), data]);
+        self.h = h;
+        self.mix(&h);
+    }
+
+    /// `ck, τ, k = KDF3(ck, psk)`, `h = H(h ‖ τ)`.
+    pub(super) fn mix_and_hash(&mut self, psk: &[u8; 32]) {
+        let tau;
+        [self.ck, tau, self.k] = crypto::kdf(&self.ck, psk);
+        self.hash(&*tau);
+    }
+
+    /// Appends `seal(plain)` to `body`.
+    pub(super) fn seal(&mut self, plain: &[u8], body: &mut Vec<u8>) -> Result<(), Refused> {
+        let start = body.len();
+        body.extend(plain);
+        let tag = Cipher::new(&self.k)?.seal(0, &self.h, &mut body[start..])?;
+        body.extend(tag);
+        self.hash(&body[start..]);
+        #[cfg(test)]
+        super::vectors::record_seal(&self.ck, &self.h);
+        Ok(())
+    }
+
+    /// The inverse of [`Self::seal`].
+    pub(super) fn open<const LEN: usize>(&mut self, sealed: &[u8]) -> Result<[u8; LEN], Refused> {
+        if sealed.len() != LEN + TAG_LEN {
+            return Err(Refused);
+        }
+        let mut plain = sealed.to_vec();
+        Cipher::new(&self.k)?.open(0, &self.h, &mut plain)?;
+        self.hash(sealed);
+        plain.first_chunk().copied().ok_or(Refused)
+    }
+
+    pub(super) fn into_initiator_keys(self) -> Box<TransportKeys> {
+        let [send, receive] = crypto::kdf(&self.ck, &[]);
+        Box::new(TransportKeys { send, receive })
+    }
+
+    pub(super) fn into_responder_keys(self) -> Box<TransportKeys> {
+        let [receive, send] = crypto::kdf(&self.ck, &[]);
+        Box::new(TransportKeys { send, receive })
+    }
+}

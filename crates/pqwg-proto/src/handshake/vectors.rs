@@ -1,0 +1,119 @@
+//! Reproduces vectors.json, which comes from a separate implementation of the specification.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Claim, Initiator, Pairing, TransportKeys};
+use crate::keys::Identity;
+use crate::session::SessionKeys;
+use crate::time::Timestamp;
+use crate::wire::{Header, Layout, Step, TRANSPORT_HEADER_LEN};
+use crate::{PresharedKey, Protocol, Suite};
+
+thread_local! {
+    static SEALS: RefCell<Vec<Value>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) fn record_seal(ck: &[u8; 32], h: &[u8; 32]) {
+    SEALS
+        .with_borrow_mut(|seals| seals.push(json!({ "ck": hex::encode(ck), "h": hex::encode(h) })));
+}
+
+#[test]
+fn handshake_vectors_are_reproduced() {
+    let cases: Vec<Value> = serde_json::from_str(include_str!("vectors.json")).unwrap();
+    for suite in Suite::all() {
+        let cases: Vec<_> = cases.iter().filter(|case| case["suite"] == suite.name()).collect();
+        if suite.number() <= 5 {
+            assert_eq!(cases.len(), 2, "{suite}");
+        }
+        for case in cases {
+            assert_eq!(&run(suite, case), case, "{suite}");
+        }
+    }
+}
+
+/// Recomputes a whole case from its inputs: keys, indices, `r`, timestamp and payload.
+fn run(suite: Suite, case: &Value) -> Value {
+    let (initiator, responder) =
+        (Side::new(suite, &case["initiator"]), Side::new(suite, &case["responder"]));
+    let psk: Option<PresharedKey> =
+        case["preshared_key"].as_str().map(|text| text.parse().unwrap());
+    let pair = |local: &Side, remote: &Side| {
+        Pairing::new(local.identity.clone(), remote.identity.public.clone(), psk.as_ref()).unwrap()
+    };
+    let (ours, theirs) = (pair(&initiator, &responder), pair(&responder, &initiator));
+    let timestamp = Timestamp(bytes(&case["timestamp"]).try_into().unwrap());
+
+    SEALS.take();
+    let (state, init_hello) =
+        Initiator::start(&ours, initiator.index, timestamp, &initiator.r).unwrap();
+    let claim = Claim::read(&responder.identity, initiator.index, init_hello.clone()).unwrap();
+    assert_eq!(claim.peer, initiator.identity.fingerprint());
+    let hello = claim.verify(&theirs).unwrap();
+    assert_eq!(hello.timestamp, timestamp);
+    let answer = hello.answer(&theirs, responder.index, &responder.r).unwrap();
+    let seals = SEALS.take();
+    let completion = state.finish(&ours, responder.index, &answer.body).unwrap();
+    assert_eq!(completion.conf, answer.completion.conf);
+    assert_eq!(completion.keys.send, answer.completion.keys.receive);
+    assert_eq!(completion.keys.receive, answer.completion.keys.send);
+
+    let frame = |step, from: &Side, to: &Side, body: &[u8]| {
+        let layout = Layout { protocol: Protocol::PostQuantum(suite), step };
+        let header = Header { layout, sender: from.index, receiver: to.index };
+        header.frame(body, to.identity.fingerprint()).iter().map(hex::encode).collect::<Vec<_>>()
+    };
+    let mut result = case.clone();
+    initiator.fill(&mut result["initiator"], &completion.keys);
+    responder.fill(&mut result["responder"], &answer.completion.keys);
+    result["after"] =
+        json!({ "ltk": seals[0], "time": seals[1], "zero": seals[2], "conf": seals[3] });
+    result["init_hello"] = json!(frame(Step::Hello, &initiator, &responder, &init_hello));
+    result["resp_hello"] = json!(frame(Step::Response, &responder, &initiator, &answer.body));
+    result["init_conf"] =
+        json!(frame(Step::Confirmation, &initiator, &responder, &completion.conf.unwrap()));
+    result["payload_from_initiator"] =
+        first_packet(&completion.keys, responder.index, &bytes(&case["payload"]));
+    result["keepalive_from_responder"] =
+        first_packet(&answer.completion.keys, initiator.index, &[]);
+    result
+}
+
+struct Side {
+    identity: Arc<Identity>,
+    index: u32,
+    r: [u8; 32],
+}
+
+impl Side {
+    fn new(suite: Suite, side: &Value) -> Self {
+        let seed = side["private_key"].as_str().unwrap().parse().unwrap();
+        Self {
+            identity: Arc::new(Identity::derive(&seed, suite).unwrap()),
+            index: side["index"].as_u64().unwrap().try_into().unwrap(),
+            r: bytes(&side["r"]).try_into().unwrap(),
+        }
+    }
+
+    fn fill(&self, side: &mut Value, keys: &TransportKeys) {
+        side["fingerprint"] = json!(self.identity.fingerprint().to_string());
+        side["send_key"] = json!(hex::encode(*keys.send));
+    }
+}
+
+fn first_packet(keys: &TransportKeys, receiver: u32, packet: &[u8]) -> Value {
+    let mut datagram = vec![0xff; 256];
+    datagram[TRANSPORT_HEADER_LEN..][..packet.len()].copy_from_slice(packet);
+    let len = SessionKeys::new(0, 0, receiver, keys)
+        .unwrap()
+        .seal(0, &mut datagram, packet.len(), 1420)
+        .unwrap();
+    json!(hex::encode(&datagram[..len]))
+}
+
+fn bytes(value: &Value) -> Vec<u8> {
+    hex::decode(value.as_str().unwrap()).unwrap()
+}

@@ -1,0 +1,53 @@
+//! What the data plane and the control plane both know of a peer.
+
+mod link;
+mod sessions;
+mod staging;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+pub(crate) use link::{Demand, Link, Permit};
+pub(crate) use staging::StagingBudget;
+
+use crate::PublicKey;
+
+/// Rises with each peer added, and is never used again.
+pub(crate) type PeerId = u64;
+
+pub(crate) struct Peer {
+    pub(crate) id: PeerId,
+    pub(crate) key: PublicKey,
+    pub(crate) link: Mutex<Link>,
+    pub(crate) sent: ByteCount,
+    pub(crate) received: ByteCount,
+}
+
+/// Something that keeps a peer from connecting. It is for people to read and changes no behaviour,
+/// since a forged or replayed hello can cause it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trouble {
+    /// The peer's handshake carries another preshared key.
+    PskDiffers,
+    /// The peer's hello is older than the last one confirmed.
+    ClockWentBack,
+    /// Datagrams for the peer came back as packets for the peer.
+    RoutingLoop,
+    /// This many hellos in a row got no response.
+    NoAnswer(u32),
+}
+
+#[derive(Default)]
+pub(crate) struct ByteCount(AtomicU64);
+
+impl ByteCount {
+    pub(crate) fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}

@@ -1,0 +1,65 @@
+//! Packets that wait for a session.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const PACKETS_PER_PEER: usize = 1024;
+
+/// Shared by all peers. Each may still hold one packet, so dead peers cannot starve a live one.
+const BUDGET_BYTES: usize = 4 << 20;
+
+/// Bytes staged on the whole interface.
+#[derive(Clone, Default)]
+pub(crate) struct StagingBudget(Arc<AtomicUsize>);
+
+pub(crate) struct Staged {
+    packets: VecDeque<Vec<u8>>,
+    budget: StagingBudget,
+}
+
+impl StagingBudget {
+    pub(crate) fn used(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Staged {
+    pub(crate) fn new(budget: StagingBudget) -> Self {
+        Self { packets: VecDeque::new(), budget }
+    }
+
+    /// Queues a packet, and returns how many older ones it pushed out.
+    pub(crate) fn push(&mut self, packet: &[u8]) -> usize {
+        let mut dropped = 0;
+        while (self.packets.len() >= PACKETS_PER_PEER
+            || self.budget.used() + packet.len() > BUDGET_BYTES)
+            && let Some(oldest) = self.packets.pop_front()
+        {
+            self.budget.0.fetch_sub(oldest.len(), Relaxed);
+            dropped += 1;
+        }
+        self.budget.0.fetch_add(packet.len(), Relaxed);
+        self.packets.push_back(packet.to_vec());
+        dropped
+    }
+
+    pub(crate) fn take(&mut self) -> VecDeque<Vec<u8>> {
+        self.budget.0.fetch_sub(self.packets.iter().map(Vec::len).sum(), Relaxed);
+        std::mem::take(&mut self.packets)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.packets.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        self.take();
+    }
+}

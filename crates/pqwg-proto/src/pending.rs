@@ -1,0 +1,82 @@
+//! Handshakes that we answered and that await their confirmation (state rules 3 and 4).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::crypto::Tag;
+use crate::handshake::Completion;
+use crate::peer::{Peer, PeerId};
+use crate::session::SessionId;
+use crate::time::{Moment, Timestamp};
+use crate::wire::Index;
+
+pub(crate) const CAPACITY: usize = 65_536;
+const LIFETIME: Duration = Duration::from_secs(180);
+
+pub(crate) struct Pending {
+    /// Rises with each entry filed.
+    pub(crate) id: SessionId,
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) local_index: Index,
+    pub(crate) remote_index: Index,
+    pub(crate) born: Moment,
+    pub(crate) timestamp: Timestamp,
+    pub(crate) completion: Completion,
+    /// Of our response, to which a classical initiator under load sends a cookie reply.
+    pub(crate) mac1: Tag,
+}
+
+/// The entries by age and by peer, so that expiry, voiding and eviction never scan.
+#[derive(Default)]
+pub(crate) struct PendingOrder {
+    by_age: BTreeMap<SessionId, Arc<Pending>>,
+    by_peer: BTreeMap<PeerId, BTreeSet<SessionId>>,
+    by_share: BTreeSet<(usize, PeerId)>,
+}
+
+impl Pending {
+    pub(crate) fn expires(&self) -> Moment {
+        self.born + LIFETIME
+    }
+}
+
+impl PendingOrder {
+    pub(crate) fn insert(&mut self, entry: Arc<Pending>) {
+        self.edit_share(entry.peer.id, |ids| ids.insert(entry.id));
+        self.by_age.insert(entry.id, entry);
+    }
+
+    pub(crate) fn remove(&mut self, entry: &Pending) {
+        self.edit_share(entry.peer.id, |ids| ids.remove(&entry.id));
+        self.by_age.remove(&entry.id);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.by_age.len()
+    }
+
+    pub(crate) fn oldest(&self) -> Option<&Arc<Pending>> {
+        self.by_age.values().next()
+    }
+
+    pub(crate) fn oldest_of(&self, peer: PeerId) -> Option<&Arc<Pending>> {
+        self.by_age.get(self.by_peer.get(&peer)?.first()?)
+    }
+
+    /// The entry to evict: forgeries in one peer's name push out only each other.
+    pub(crate) fn oldest_of_largest_share(&self) -> Option<&Arc<Pending>> {
+        self.oldest_of(self.by_share.last()?.1)
+    }
+
+    fn edit_share(&mut self, peer: PeerId, edit: impl FnOnce(&mut BTreeSet<SessionId>) -> bool) {
+        let ids = self.by_peer.entry(peer).or_default();
+        self.by_share.remove(&(ids.len(), peer));
+        edit(ids);
+        if ids.is_empty() {
+            self.by_peer.remove(&peer);
+        } else {
+            self.by_share.insert((ids.len(), peer));
+        }
+    }
+}
