@@ -1,6 +1,8 @@
 //! A post-quantum WireGuard interface, as a library.
 
 pub mod config;
+#[doc(hidden)]
+pub mod host;
 mod request;
 mod status;
 pub mod uapi;
