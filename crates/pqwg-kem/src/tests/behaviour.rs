@@ -5,22 +5,22 @@ use fastrand::Rng;
 use super::{backends_of, encapsulate, label, random};
 use crate::*;
 
+static STATIC_KEMS: &[&dyn StaticKem] = &[
+    ML_KEM_512,
+    ML_KEM_768,
+    ML_KEM_1024,
+    KYBER_512,
+    #[cfg(feature = "mceliece")]
+    MCELIECE_460896F,
+];
+
 /// Set by `.ci/cross`, which knows the CPU that it emulates.
 const EXPECTED_BACKEND: &str = "PQWG_EXPECT_BACKEND";
 
 #[test]
 fn the_best_backend_is_chosen() {
     let expected = std::env::var(EXPECTED_BACKEND).unwrap_or_else(|_| native_backend().into());
-    let kems: &[&dyn Kem] = &[
-        ML_KEM_512,
-        ML_KEM_768,
-        ML_KEM_1024,
-        KYBER_512,
-        #[cfg(feature = "mceliece")]
-        MCELIECE_460896F,
-        DAGGER,
-    ];
-    for kem in kems {
+    for kem in STATIC_KEMS.iter().map(|&kem| kem as &dyn Kem).chain([DAGGER]) {
         assert_eq!(kem.backend().to_string(), expected, "{}", kem.name());
     }
     assert_eq!(KYBER_512_TWEAKED.backend(), Backend::Portable);
@@ -67,16 +67,8 @@ fn both_sides_learn_the_same_secret_whatever_their_backends() {
 
 #[test]
 fn any_changed_bit_changes_a_static_kems_secret() {
-    let kems = [
-        ML_KEM_512,
-        ML_KEM_768,
-        ML_KEM_1024,
-        KYBER_512,
-        #[cfg(feature = "mceliece")]
-        MCELIECE_460896F,
-    ];
     let mut rng = Rng::with_seed(2);
-    for kem in kems {
+    for &kem in STATIC_KEMS {
         let (public, secret) = kem.generate(&random(&mut rng, kem.seed_len())).unwrap();
         let (ciphertext, sent) = encapsulate(kem, &public, &[1; 32]);
         for _ in 0..30 {
