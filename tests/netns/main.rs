@@ -1,0 +1,6 @@
+//! The real binaries, on hosts made of namespaces. `lab` has the tools, and says how tests run.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers of tests")]
+
+#[allow(dead_code, reason = "a toolbox")]
+mod lab;
