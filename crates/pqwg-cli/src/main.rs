@@ -1,14 +1,25 @@
 //! `pqwg`: keys, configs and interfaces from the command line.
 
+mod edit;
+mod generate;
+mod init;
 mod keys;
+mod migrate;
 mod output;
-#[allow(dead_code)]
+mod peer;
+mod set;
+mod show;
+mod suites;
 mod target;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use pqwg_daemon::Mode;
+
+use crate::edit::save::save_config;
 
 /// A post-quantum WireGuard.
 #[derive(Parser)]
@@ -37,11 +48,46 @@ enum Command {
     },
     /// Print the fingerprint of the public key on standard input
     Fingerprint,
+    /// List the suites, with their sizes, caveats and the code in use on this CPU
+    Suites,
+
     // Interfaces and the host
 
     // Running interfaces
+    /// Show running interfaces and their peers, and why a peer does not connect
+    Show(show::Args),
+    /// Print a running interface's settings as a config
+    Showconf {
+        /// A running interface
+        #[arg(value_name = "IFACE")]
+        interface: String,
+    },
+    /// Change a running interface's settings and peers
+    Set(set::Args),
+    /// Replace a running interface's settings and peers with a file's, ending every session
+    Setconf(set::ConfArgs),
+    /// Add a file's settings and peers to a running interface
+    Addconf(set::ConfArgs),
+    /// Make a running interface match a file, disturbing no unchanged session
+    Syncconf(set::ConfArgs),
 
     // Config files
+    /// Write a new server's config
+    Init(init::Args),
+    /// Add a client to a server, or remove one
+    #[command(subcommand)]
+    Peer(peer::Command),
+    /// Print a WireGuard config as a pqwg one, with the same peers and a new post-quantum key
+    Migrate {
+        /// A wg or wg-quick config, which is left as it is
+        file: PathBuf,
+    },
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Generate {
+        /// Where the folders man, bash, zsh and fish go
+        dir: PathBuf,
+    },
 }
 
 fn run(command: Command) -> Result<()> {
@@ -51,17 +97,30 @@ fn run(command: Command) -> Result<()> {
         Command::Genpsk => keys::genpsk(),
         Command::Pubkey { suite } => keys::pubkey(suite),
         Command::Fingerprint => keys::fingerprint(),
+        Command::Suites => suites::run(),
+
         // Interfaces and the host
 
         // Running interfaces
+        Command::Show(args) => show::run(&args),
+        Command::Showconf { interface } => set::showconf(&interface),
+        Command::Set(args) => set::set(&args),
+        Command::Setconf(args) => set::apply_file(&args, Mode::ReplacePeers),
+        Command::Addconf(args) => set::apply_file(&args, Mode::Merge),
+        Command::Syncconf(args) => set::apply_file(&args, Mode::Sync),
 
         // Config files
+        Command::Init(args) => init::run(&args),
+        Command::Peer(command) => peer::run(&command),
+        Command::Migrate { file } => migrate::run(&file),
+        Command::Generate { dir } => generate::run(&dir),
     }
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => output::report(&error),
+    match Cli::try_parse().map(|cli| run(cli.command)) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => output::report(&error),
+        Err(usage) => output::report_usage(&usage),
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use pqwg_daemon::config::value::looks_like_key;
 
 /// The status that a shell reports for a program ended by SIGPIPE.
 const EXIT_BROKEN_PIPE: u8 = 128 + 13;
@@ -46,7 +47,7 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<OutputClosed>() {
         return ExitCode::from(EXIT_BROKEN_PIPE);
     }
-    note(format_args!("pqwg: {error:#}"));
+    note(without_typed_keys(&format!("pqwg: {error:#}")));
     ExitCode::FAILURE
 }
 
@@ -59,4 +60,36 @@ pub(crate) fn print_secret(bytes: &[u8]) -> Result<()> {
         );
     }
     print(bytes)
+}
+
+/// `1 peer`, `2 peers`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// Prints clap's help or complaint.
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
+    let plain = error.to_string();
+    match without_typed_keys(&plain) {
+        hidden if hidden != plain => note(hidden.trim_end()),
+        _ => drop(error.print()),
+    }
+    if error.use_stderr() { ExitCode::from(2) } else { ExitCode::SUCCESS }
+}
+
+/// A secret typed where a file or name belongs must not come back in the error about it.
+fn without_typed_keys(message: &str) -> String {
+    let mut message = message.to_owned();
+    for argument in std::env::args_os().filter_map(|argument| argument.into_string().ok()) {
+        let option_value = argument.strip_prefix("--").and_then(|option| option.split_once('='));
+        let value = option_value.map_or(&*argument, |(_, value)| value);
+        if looks_like_key(value) {
+            message = message.replace(value, "(a key)");
+        }
+    }
+    message
 }

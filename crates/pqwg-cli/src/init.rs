@@ -1,0 +1,132 @@
+//! `init`: a new server's config.
+
+use std::net::Ipv6Addr;
+
+use anyhow::{Context, Result, ensure};
+use pqwg_daemon::EndpointSpec;
+use pqwg_daemon::config::{Cause, Key, SecretBuffer, Section, value};
+use pqwg_proto::IpNet;
+
+use crate::edit::file::NewFiles;
+use crate::edit::settings::Settings;
+use crate::target::Target;
+use crate::{keys, output};
+
+/// Starts the comment in which `init` leaves the endpoint for `peer add`.
+const ENDPOINT_COMMENT: &str = "# Clients connect to:";
+const DEFAULT_PORT: u16 = 51820;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The interface's name, for /etc/pqwg/NAME.conf, or the config's path
+    #[arg(value_name = "NAME|FILE")]
+    target: Target,
+    /// Where clients reach this server
+    #[arg(long, value_name = "HOST[:PORT]")]
+    endpoint: Option<String>,
+    /// The UDP port to listen on [default: the endpoint's, or 51820]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// The server's addresses in the tunnel; clients get theirs from the same subnets
+    #[arg(long, value_name = "ADDRESS/LEN", default_value = "10.7.0.1/24")]
+    #[arg(value_delimiter = ',', value_parser = prefix)]
+    address: Vec<IpNet>,
+    /// Add hooks that forward and masquerade clients' traffic, as full tunnels need (Linux, with nft)
+    #[arg(long)]
+    nat: bool,
+    /// Also serve standard WireGuard peers, which are not post-quantum
+    #[arg(long)]
+    allow_classic: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let Target { name, path } = &args.target;
+    for address in &args.address {
+        ensure!(
+            address.prefix_len() < address.max_prefix_len(),
+            "--address {address} leaves no room for clients; give a subnet, as in 10.7.0.1/24"
+        );
+        ensure!(
+            address.max_prefix_len() - address.prefix_len() == 1
+                || ![address.network(), address.broadcast()].contains(&address.addr()),
+            "--address {address} is the edge of a subnet; give the server's own address in it, as \
+             in 10.7.0.1/24"
+        );
+    }
+    let mut text = SecretBuffer::default();
+    let mut port = args.port.unwrap_or(DEFAULT_PORT);
+    if let Some(typed) = &args.endpoint {
+        let endpoint = endpoint(typed, Some(port)).context("--endpoint")?;
+        writeln!(text, "{ENDPOINT_COMMENT} {endpoint}");
+        port = args.port.unwrap_or(port_of(&endpoint));
+    }
+
+    let mut interface = Settings::default();
+    interface.put_secret(Key::PrivateKey, keys::new_private_key()?.reveal());
+    if args.allow_classic {
+        interface.put_secret(Key::PrivateKey, keys::new_classic_key()?.reveal());
+        interface.put(Key::AllowClassic, true);
+    }
+    interface.put(Key::ListenPort, port);
+    interface.put_prefixes(Key::Address, &args.address);
+    if args.nat {
+        ensure!(cfg!(target_os = "linux"), "--nat is for Linux; set up NAT with pf instead");
+        add_nat_hooks(&mut interface, name, &args.address);
+    }
+    interface.write_section(&mut text, Section::Interface);
+
+    let mut files = NewFiles::default();
+    files.create(path, &text)?;
+    files.keep();
+    output::note(format_args!(
+        "Wrote {}. Let UDP port {port} in, start it with `pqwg up`, and add clients with `pqwg peer add`.",
+        path.display()
+    ));
+    Ok(())
+}
+
+/// The endpoint that `init` left in a config's comments.
+pub(crate) fn remembered_endpoint(text: &[u8]) -> Option<&str> {
+    let lines = text.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
+    lines.filter_map(|line| Some(line.split_once(ENDPOINT_COMMENT)?.1.trim())).next()
+}
+
+/// `HOST[:PORT]`.
+pub(crate) fn endpoint(text: &str, default_port: Option<u16>) -> Result<EndpointSpec, Cause> {
+    match (text.parse::<Ipv6Addr>(), default_port) {
+        (Ok(address), Some(port)) => value::endpoint(&format!("[{address}]:{port}")),
+        (_, Some(port)) => {
+            value::endpoint(text).or_else(|_| value::endpoint(&format!("{text}:{port}")))
+        }
+        (_, None) => value::endpoint(text),
+    }
+}
+
+pub(crate) fn port_of(endpoint: &EndpointSpec) -> u16 {
+    match endpoint {
+        EndpointSpec::Address(address) => address.port(),
+        EndpointSpec::Host { port, .. } => *port,
+    }
+}
+
+/// One entry of a comma-separated option.
+pub(crate) fn prefix(text: &str) -> Result<IpNet, Cause> {
+    value::prefix(text.trim())
+}
+
+fn add_nat_hooks(interface: &mut Settings, name: &str, addresses: &[IpNet]) {
+    let has = |v4: bool| addresses.iter().any(|address| address.addr().is_ipv4() == v4);
+    for (v4, switch) in [(true, "ipv4/ip_forward"), (false, "ipv6/conf/all/forwarding")] {
+        if has(v4) {
+            // Reading first lets this pass where /proc/sys is read-only but already right.
+            let switch = format!("/proc/sys/net/{switch}");
+            interface.put(Key::PostUp, format!("grep -q 1 {switch} || echo 1 > {switch}"));
+        }
+    }
+    let table = format!("inet nat-{}", name.replace(['=', '+'], "_"));
+    let chain = "type nat hook postrouting priority srcnat;";
+    let rule = r#"iifname "%i" oifname != "%i" masquerade;"#;
+    interface
+        .put(Key::PostUp, format!("nft 'table {table} {{ chain out {{ {chain} {rule} }}; }}'"));
+    interface.put(Key::PostDown, format!("nft delete table {table}"));
+}

@@ -1,0 +1,102 @@
+//! Choosing a new client's addresses.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use anyhow::{Context, Result, ensure};
+use pqwg_proto::IpNet;
+
+use crate::output;
+
+/// The lowest free address of each family in which the server has a subnet.
+pub(super) fn next_free(server: &[IpNet], routed: &[IpNet]) -> Result<Vec<IpNet>> {
+    let own = server.iter().map(|address| IpNet::from(address.addr()));
+    let mut taken: Vec<_> = routed.iter().copied().chain(own).collect();
+    taken.sort_unstable();
+
+    let mut free = Vec::new();
+    for v4 in [true, false] {
+        let subnets = server.iter().filter(|net| net.addr().is_ipv4() == v4 && !is_host(net));
+        if subnets.clone().next().is_some() {
+            let address = subnets.clone().find_map(|subnet| lowest_free(subnet.trunc(), &taken));
+            free.push(IpNet::from(address.with_context(|| {
+                let full = output::join(subnets.map(IpNet::trunc), " and ");
+                format!(
+                    "no address is free in {full}; widen the server's Address, or give --address"
+                )
+            })?));
+        }
+    }
+    ensure!(
+        !free.is_empty(),
+        "the server's Address names no subnet to take an address from; give --address"
+    );
+    Ok(free)
+}
+
+pub(super) fn is_host(prefix: &IpNet) -> bool {
+    prefix.prefix_len() == prefix.max_prefix_len()
+}
+
+/// `taken` is sorted. A route to the whole subnet or more takes nothing: a longer prefix wins over it.
+fn lowest_free(subnet: IpNet, taken: &[IpNet]) -> Option<IpAddr> {
+    // Only a point-to-point subnet may use its first and last addresses.
+    let edge = u128::from(subnet.max_prefix_len() - subnet.prefix_len() > 1);
+    let mut next = number(subnet.network()) + edge;
+    for prefix in taken.iter().filter(|&prefix| subnet.contains(prefix) && *prefix != subnet) {
+        if number(prefix.network()) <= next {
+            next = next.max(number(prefix.broadcast()).checked_add(1)?);
+        }
+    }
+    if next > number(subnet.broadcast()) - edge {
+        return None;
+    }
+    Some(match subnet {
+        IpNet::V4(_) => Ipv4Addr::from_bits(next.try_into().ok()?).into(),
+        IpNet::V6(_) => Ipv6Addr::from_bits(next).into(),
+    })
+}
+
+fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn free(server: &str, routed: &str) -> String {
+        let parse = |text: &str| -> Vec<IpNet> {
+            text.split_whitespace().map(|prefix| prefix.parse().unwrap()).collect()
+        };
+        next_free(&parse(server), &parse(routed))
+            .map_or_else(|error| error.to_string(), |free| output::join(free, " "))
+    }
+
+    #[test]
+    fn the_lowest_gap_is_filled_in_each_family() {
+        assert_eq!(free("10.7.0.1/24 fd00::1/64", ""), "10.7.0.2/32 fd00::2/128");
+        assert_eq!(free("10.7.0.1/24", "10.7.0.4/32 10.7.0.2/32"), "10.7.0.3/32");
+        assert_eq!(free("10.7.0.254/24", ""), "10.7.0.1/32");
+    }
+
+    #[test]
+    fn routed_blocks_are_skipped_but_covering_routes_are_not() {
+        assert_eq!(free("10.7.0.1/24", "10.7.0.0/25 10.7.0.9/32"), "10.7.0.128/32");
+        assert_eq!(free("fd00::1/48", "fd00::/64"), "fd00:0:0:1::/128");
+        assert_eq!(free("10.7.0.1/24", "0.0.0.0/0 10.7.0.0/24"), "10.7.0.2/32");
+    }
+
+    #[test]
+    fn a_full_subnet_gives_way_to_the_next_or_is_named() {
+        assert_eq!(free("10.7.0.1/30 10.8.0.1/24", "10.7.0.2/32"), "10.8.0.2/32");
+        assert_eq!(free("10.7.0.0/31", ""), "10.7.0.1/32");
+        assert!(
+            free("10.7.0.1/30", "10.7.0.2/32").starts_with("no address is free in 10.7.0.0/30")
+        );
+        assert!(free("::1/0", "::/1 8000::/1").starts_with("no address is free"));
+        assert!(free("10.7.0.1/32", "").contains("no subnet"));
+    }
+}

@@ -1,0 +1,122 @@
+//! `peer add` and `peer remove`: a server's file and its running interface, changed together.
+
+mod add;
+mod addresses;
+mod client;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pqwg_daemon::Status;
+use pqwg_daemon::config::{InterfaceConfig, value};
+use pqwg_daemon::uapi::{Client, ClientError};
+use pqwg_proto::{Protocol, PublicKey};
+
+use crate::edit::document::Document;
+use crate::edit::file::{ConfigFile, folder_of};
+use crate::output;
+use crate::target::Target;
+
+/// A public key beyond this many bytes goes in a file of its own.
+const LARGEST_INLINE_KEY: usize = 16 << 10;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Add a client, or upgrade a classical one, and print its config
+    Add(Box<add::Args>),
+    /// Remove a peer from the config and the running interface
+    Remove {
+        /// The server's interface or config
+        #[arg(value_name = "NAME|FILE")]
+        target: Target,
+        /// The peer's name, fingerprint or public key
+        peer: String,
+    },
+}
+
+pub(crate) fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Add(args) => change(&args.target, |file| add::run(args, file)),
+        Command::Remove { target, peer } => change(target, |file| remove(target, peer, file)),
+    }
+}
+
+/// Edits the file, and then brings the interface into line with it. `edit` says what it did.
+fn change(target: &Target, edit: impl FnOnce(&ConfigFile) -> Result<String>) -> Result<()> {
+    // Whole changes take turns on the folder. The file's own lock is not held over the reload,
+    // which may be waiting for a `down` that needs that lock to save.
+    let _turn = File::open(folder_of(&target.path))
+        .and_then(|folder| folder.lock().map(|()| folder))
+        .with_context(|| format!("cannot edit {}", target.path.display()))?;
+    let mut file = ConfigFile::lock(&target.path)?;
+    // With SaveConfig the interface is the truth, which a reload of the stale file would undo.
+    if file.config.interface.save_config
+        && let Some(status) = running_status(target, &file.config.interface)?
+    {
+        drop(file);
+        crate::save_config(target, &status)?;
+        file = ConfigFile::lock(&target.path)?;
+    }
+    let done = edit(&file)?;
+    drop(file);
+    output::note(done);
+    sync_if_up(target).context(
+        "the file is changed, but the running interface is not; mend this and run `pqwg reload`",
+    )
+}
+
+/// The status of the file's own interface. Another of the same name has other keys.
+fn running_status(target: &Target, saved: &InterfaceConfig) -> Result<Option<Status>> {
+    let status = match Client::connect(&target.name).and_then(|mut client| client.status(true)) {
+        Err(ClientError::NotRunning(_) | ClientError::Foreign(_)) => return Ok(None),
+        status => status?,
+    };
+    let is_same = status.private_key == saved.private_key
+        && status.classic_private_key == saved.classic_private_key;
+    Ok(is_same.then_some(status))
+}
+
+fn remove(target: &Target, wanted: &str, file: &ConfigFile) -> Result<String> {
+    let fingerprint = value::key::<PublicKey>(wanted).ok().map(|key| key.fingerprint());
+    let (index, peer) = (file.config.peers.iter().enumerate())
+        .find(|(_, peer)| {
+            peer.name.as_deref() == Some(wanted)
+                || Some(peer.public_key.fingerprint()) == fingerprint
+        })
+        .with_context(|| format!("{} has no peer {wanted:?}", target.path.display()))?;
+    let mut document = Document::new(&file.text)?;
+    document.remove_peer(index);
+    file.replace(&document.finish())?;
+
+    // Only a key file that `peer add` made is ours to delete.
+    let own_file = folder_of(&target.path).join(key_file(&target.name, &peer.public_key));
+    if peer.public_key_file.as_ref() == Some(&own_file) {
+        let _ = fs::remove_file(&own_file);
+        let _ = fs::remove_dir(folder_of(&own_file));
+    }
+    let label = peer.name.clone().unwrap_or_else(|| peer.public_key.fingerprint().to_string());
+    Ok(format!("Removed {label} from {}.", target.path.display()))
+}
+
+fn is_large(key: &PublicKey) -> bool {
+    matches!(key.protocol(), Protocol::PostQuantum(suite) if suite.public_key_len() > LARGEST_INLINE_KEY)
+}
+
+/// Where a large key is kept, from the config's folder. The peer's name never becomes a path.
+fn key_file(interface: &str, key: &PublicKey) -> PathBuf {
+    Path::new(&format!("{interface}.keys")).join(key_file_name(key))
+}
+
+fn key_file_name(key: &PublicKey) -> String {
+    let fingerprint = key.fingerprint();
+    let hex = fingerprint.as_bytes().iter().take(12).map(|byte| format!("{byte:02x}"));
+    format!("{}.pub", hex.collect::<String>())
+}
+
+fn sync_if_up(target: &Target) -> Result<()> {
+    match Client::connect(&target.name) {
+        Err(ClientError::NotRunning(_)) => Ok(()),
+        client => Ok(client?.apply(&target.load()?.to_request(pqwg_daemon::Mode::Sync))?),
+    }
+}

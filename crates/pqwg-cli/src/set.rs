@@ -1,0 +1,226 @@
+//! `set`, `setconf`, `addconf`, `syncconf` and `showconf`.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use pqwg_daemon::config::{self, AnyPrivateKey, Cause, Config, Options, value};
+use pqwg_daemon::uapi::Client;
+use pqwg_daemon::{Mode, PeerChange, PrefixChange, PskSource, Request, Status};
+use pqwg_proto::{KeyError, PublicKey};
+
+use crate::edit::settings;
+use crate::output;
+
+const GRAMMAR: &str = "\
+Settings of the interface come first:
+  listen-port PORT
+  fwmark MARK|off
+  private-key FILE              either kind of key; an empty file removes both
+  allow-classic true|false
+  metrics-listen ADDRESS:PORT|off
+
+`peer PEER` starts those of a peer, given by name, fingerprint, public key or @KEYFILE:
+  remove
+  name NAME                     empty removes it
+  endpoint HOST:PORT
+  allowed-ips PREFIX,...        replaces them all; +PREFIX adds one and -PREFIX removes one
+  persistent-keepalive SECONDS|off
+  preshared-key FILE            read now; an empty file removes the key
+  preshared-key-file FILE       read by the daemon whenever it changes
+  preshared-key-command COMMAND
+  check-timestamp true|false
+  rekey-after SECONDS";
+
+#[derive(clap::Args)]
+#[command(after_help = GRAMMAR)]
+pub(crate) struct Args {
+    /// A running interface
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    /// Settings and their values, as listed below
+    #[arg(value_name = "SETTING", required = true, allow_hyphen_values = true)]
+    words: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ConfArgs {
+    /// A running interface
+    #[arg(value_name = "IFACE")]
+    interface: String,
+    /// A config; its addresses, routes, DNS and hooks are checked but not applied
+    file: PathBuf,
+}
+
+pub(crate) fn set(args: &Args) -> Result<()> {
+    let status = Client::connect(&args.interface)?.status(false)?;
+    let request = parse(&args.words, &status)?;
+    apply(&args.interface, &request)
+}
+
+pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
+    let status = Client::connect(&args.interface)?.status(false)?;
+    let config =
+        Config::load_with(&args.file, Options::default().allow_classic(status.allow_classic))?;
+    let post_quantum: HashSet<_> = (status.peers.iter())
+        .filter_map(|peer| peer.protocol.is_post_quantum().then_some(peer.fingerprint))
+        .collect();
+    for peer in &config.peers {
+        let key = &peer.public_key;
+        ensure!(
+            key.protocol().is_post_quantum() || !post_quantum.contains(&key.fingerprint()),
+            "{}:{}: this peer's PublicKey is the fingerprint of a post-quantum peer; give its whole \
+             key, as `pqwg showconf` prints it",
+            args.file.display(),
+            peer.line
+        );
+    }
+    config.warnings.iter().for_each(output::warn);
+    apply(&args.interface, &config.to_request(mode))
+}
+
+pub(crate) fn showconf(interface: &str) -> Result<()> {
+    output::print_secret(&settings::render(&Client::connect(interface)?.status(true)?)?)
+}
+
+/// Connects anew: reading a key may have waited for a passphrase, longer than a daemon waits.
+fn apply(interface: &str, request: &Request) -> Result<()> {
+    Client::connect(interface)?.apply(request).with_context(|| format!("cannot change {interface}"))
+}
+
+fn parse(words: &[String], status: &Status) -> Result<Request> {
+    let mut request = Request::default();
+    let mut words = words.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        let mut text = || words.next().context("a value must follow");
+        match (word, request.peers.last_mut()) {
+            ("peer", _) => text().and_then(|peer| find_peer(peer, status)).map(|peer| {
+                request.peers.push(peer);
+            }),
+            (_, Some(peer)) => set_peer(peer, word, text),
+            (_, None) => set_interface(&mut request, word, text),
+        }
+        .with_context(|| word.to_owned())?;
+    }
+    let allow_classic = request.allow_classic.unwrap_or(status.allow_classic);
+    let is_classic = |key: &PublicKey| !key.protocol().is_post_quantum();
+    let mut added = request.peers.iter().filter(|peer| !peer.remove);
+    ensure!(
+        allow_classic || !added.any(|peer| peer.public_key.as_ref().is_some_and(is_classic)),
+        "peer: no peer has this fingerprint; give a new peer's whole public key, or for a classical \
+         peer, which is not post-quantum, put `allow-classic true` first"
+    );
+    ensure!(
+        allow_classic || !matches!(request.classic_private_key, Some(Some(_))),
+        "private-key: this is a classical key, which is not post-quantum; make a new one with \
+         `pqwg genkey`, or add `allow-classic true`"
+    );
+    Ok(request)
+}
+
+fn set_interface<'a>(
+    request: &mut Request,
+    word: &str,
+    mut text: impl FnMut() -> Result<&'a str>,
+) -> Result<()> {
+    match word {
+        "listen-port" => request.listen_port = Some(value::port(text()?)?),
+        "fwmark" => request.fwmark = Some(value::fwmark(text()?)?),
+        "private-key" => match key_in_file(text()?)? {
+            Some(AnyPrivateKey::PostQuantum(key)) => request.private_key = Some(Some(key)),
+            Some(AnyPrivateKey::Classic(key)) => request.classic_private_key = Some(Some(key)),
+            None => (request.private_key, request.classic_private_key) = (Some(None), Some(None)),
+        },
+        "allow-classic" => request.allow_classic = Some(value::boolean(text()?)?),
+        "metrics-listen" => request.metrics_listen = Some(value::metrics_listen(text()?)?),
+        _ => bail!("not a setting of the interface; see `pqwg set --help`"),
+    }
+    Ok(())
+}
+
+fn set_peer<'a>(
+    peer: &mut PeerChange,
+    word: &str,
+    mut text: impl FnMut() -> Result<&'a str>,
+) -> Result<()> {
+    match word {
+        "remove" => peer.remove = true,
+        "name" => {
+            let name = Some(text()?).filter(|name| !name.is_empty());
+            name.map(config::validate_name).transpose()?;
+            peer.name = Some(name.map(String::from));
+        }
+        "endpoint" => peer.endpoint = Some(value::endpoint(text()?)?),
+        "allowed-ips" => set_allowed_ips(peer, text()?)?,
+        "persistent-keepalive" => peer.persistent_keepalive = Some(value::keepalive(text()?)?),
+        "preshared-key" => {
+            peer.psk = Some(key_in_file(text()?)?.map_or(PskSource::None, value::psk))
+        }
+        "preshared-key-file" => peer.psk = Some(PskSource::File(absolute(text()?)?)),
+        "preshared-key-command" => peer.psk = Some(PskSource::Command(value::command(text()?)?)),
+        "check-timestamp" => peer.check_timestamp = Some(value::boolean(text()?)?),
+        "rekey-after" => peer.rekey_after = Some(value::rekey_after(text()?)?),
+        _ => bail!("not a setting of a peer; see `pqwg set --help`"),
+    }
+    Ok(())
+}
+
+/// As in `wg`, one signed entry makes the whole list an edit rather than a replacement.
+fn set_allowed_ips(peer: &mut PeerChange, text: &str) -> Result<()> {
+    peer.replace_allowed_ips |= !text.contains(['+', '-']);
+    let entry = |entry: &str| {
+        let typed = value::prefix(entry.strip_prefix(['+', '-']).unwrap_or(entry))?;
+        let prefix = typed.trunc();
+        if prefix != typed {
+            output::warn(format_args!("{typed} has host bits set, and means {prefix}"));
+        }
+        Ok(if entry.starts_with('-') {
+            PrefixChange::Remove(prefix)
+        } else {
+            PrefixChange::Add(prefix)
+        })
+    };
+    for change in value::list(text, entry) {
+        peer.allowed_ips.push(change?);
+    }
+    Ok(())
+}
+
+fn find_peer(word: &str, status: &Status) -> Result<PeerChange> {
+    let existing = |fingerprint| {
+        let mut change = PeerChange::new(fingerprint);
+        // Should the peer go meanwhile, its fingerprint must not be taken for a classical key.
+        change.update_only = true;
+        change
+    };
+    if let Some(peer) = status.peers.iter().find(|peer| peer.name.as_deref() == Some(word)) {
+        return Ok(existing(peer.fingerprint));
+    }
+    let file = word.strip_prefix('@').map(absolute).transpose()?;
+    let key: PublicKey = match &file {
+        Some(path) => config::read_secret_file(path).with_context(|| path.display().to_string())?,
+        None if word.contains(':') || word.ends_with('=') => value::key(word)?,
+        None => bail!("no peer is named {word:?}; `pqwg show` lists them"),
+    };
+    let is_known = status.peers.iter().any(|peer| peer.fingerprint == key.fingerprint());
+    if is_known && !key.protocol().is_post_quantum() {
+        return Ok(existing(key.fingerprint()));
+    }
+    let mut change = PeerChange::from(key);
+    // A pipe is no place to find the key again.
+    change.public_key_file = file.filter(|path| path.is_file()).map(Some);
+    Ok(change)
+}
+
+/// `None` for an empty file, which is how `wg` removes a key.
+fn key_in_file<T: FromStr<Err = KeyError>>(path: &str) -> Result<Option<T>> {
+    match config::read_secret_file(&absolute(path)?) {
+        Err(Cause::Key(KeyError::Empty)) => Ok(None),
+        key => key.map(Some).with_context(|| path.to_owned()),
+    }
+}
+
+fn absolute(path: &str) -> Result<PathBuf, Cause> {
+    value::path(path, Path::new(""))
+}

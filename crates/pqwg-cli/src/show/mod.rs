@@ -1,0 +1,96 @@
+//! `show`: running interfaces, for people and for scripts.
+
+mod fields;
+mod human;
+mod json;
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+use pqwg_daemon::Status;
+use pqwg_daemon::uapi::{self, Client, ClientError};
+
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// An interface, `all`, or `interfaces` for their names
+    #[arg(value_name = "IFACE", default_value = "all")]
+    interface: String,
+    /// Print only this, tab-separated
+    field: Option<fields::Field>,
+    /// Print JSON, which holds no secrets
+    #[arg(long, conflicts_with = "field")]
+    json: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let all = matches!(args.interface.as_str(), "all" | "interfaces");
+    ensure!(args.interface != "interfaces" || args.field.is_none(), "`interfaces` takes no field");
+    let (running, failure) = if all {
+        every_interface()?
+    } else {
+        (vec![(args.interface.clone(), Client::connect(&args.interface)?.status(false)?)], None)
+    };
+
+    if args.interface == "interfaces" {
+        let names = running.iter().map(|(name, _)| name.as_str());
+        if args.json {
+            output::line(names.collect::<serde_json::Value>())?;
+        } else if !running.is_empty() {
+            output::line(output::join(names, " "))?;
+        }
+    } else if args.json {
+        let objects: Vec<_> =
+            running.iter().map(|(name, status)| json::render(name, status)).collect();
+        match (all, objects.as_slice()) {
+            (false, [object]) => output::line(format_args!("{object:#}"))?,
+            _ => output::line(format_args!("{:#}", serde_json::Value::from(objects)))?,
+        }
+    } else {
+        for (index, (name, status)) in running.iter().enumerate() {
+            match args.field {
+                Some(field) => output::print(fields::render(field, all.then_some(name), status)?)?,
+                None if index > 0 => output::line("").and_then(|()| print(name, status))?,
+                None => print(name, status)?,
+            }
+        }
+    }
+    match failure {
+        Some(error) => bail!(error),
+        None => Ok(()),
+    }
+}
+
+/// Prints one interface for people.
+pub(crate) fn print(name: &str, status: &Status) -> Result<()> {
+    let view = human::View {
+        now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        colour: io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty()),
+        reveal: env::var_os("WG_HIDE_KEYS").is_some_and(|value| value == "never"),
+    };
+    output::print(view.render(name, status))
+}
+
+type Running = Vec<(String, Status)>;
+
+/// Every interface that answers, and the first failure. Dead and foreign sockets are none.
+fn every_interface() -> Result<(Running, Option<ClientError>)> {
+    let names = uapi::interfaces().with_context(|| {
+        format!(
+            "cannot list {}; run this as root or as the daemon's owner",
+            uapi::run_dir().display()
+        )
+    })?;
+    let (mut running, mut failure) = (Vec::new(), None);
+    for name in names {
+        match Client::connect(&name).and_then(|mut client| client.status(false)) {
+            Ok(status) => running.push((name, status)),
+            Err(ClientError::NotRunning(_) | ClientError::Foreign(_)) => {}
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Ok((running, failure))
+}

@@ -1,0 +1,31 @@
+//! `suites`.
+
+use anyhow::Result;
+use pqwg_proto::Suite;
+
+use crate::output;
+
+pub(crate) fn run() -> Result<()> {
+    output::line(Suite::all().map(describe).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn describe(suite: Suite) -> String {
+    let (fixed, ephemeral) = (suite.static_kem(), suite.ephemeral_kem());
+    let default = if suite == Suite::default() { " (default)" } else { "" };
+    let hybrid = if suite.has_x25519() { ", and X25519" } else { "" };
+    [
+        format!("{suite}{default}"),
+        format!("long-term keys: {} ({}){hybrid}", fixed.name(), fixed.backend()),
+        format!("ephemeral keys: {} ({}){hybrid}", ephemeral.name(), ephemeral.backend()),
+        format!("public key:     {} bytes", suite.public_key_len()),
+        format!("InitHello:      {}", datagrams(&suite.init_hello_sizes())),
+        format!("RespHello:      {}", datagrams(&suite.resp_hello_sizes())),
+        format!("security:       {}", suite.caveat()),
+    ]
+    .join("\n  ")
+}
+
+fn datagrams(sizes: &[usize]) -> String {
+    let bytes = sizes.iter().map(usize::to_string).collect::<Vec<_>>().join(" + ");
+    format!("{}, {bytes} bytes", output::count(sizes.len() as u64, "datagram"))
+}
