@@ -1,0 +1,303 @@
+//! Hosts, the path between them, and a log of all that happens.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use fastrand::Rng;
+use pqwg_proto::{DropReason, Now, Output, PeerInfo, PeerSettings, Protocol, Transmit, Trouble};
+
+use crate::{Datagram, Host, HostId, PeerConfig};
+
+/// A network whose every random choice follows from one seed.
+pub struct Network {
+    /// The monotonic clock of all hosts. Adding to it suspends them all for that long.
+    pub time: Duration,
+    /// The machines.
+    pub hosts: Vec<Host>,
+    /// What happens to each datagram.
+    pub path: Path,
+    /// Datagrams for which this holds are lost, besides those that the path loses.
+    pub lose: Box<dyn FnMut(&Datagram) -> bool>,
+    /// All that has happened, with its time and host.
+    pub log: Vec<(Duration, HostId, Event)>,
+
+    rng: Rng,
+    in_flight: BTreeMap<(Duration, u64), Datagram>,
+    serial: u64,
+}
+
+/// The quality of the path between any two hosts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Path {
+    /// The least time one way.
+    pub latency: Duration,
+    /// The most time added to it, which reorders datagrams.
+    pub jitter: Duration,
+    /// The chance that a datagram is lost.
+    pub loss: f64,
+    /// The chance that it arrives twice.
+    pub duplication: f64,
+}
+
+/// Something that happened at a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// It was handed this packet to send.
+    Offered(Vec<u8>),
+    /// It sent this datagram.
+    Sent(Datagram),
+    /// This datagram reached it.
+    Arrived(Datagram),
+    /// The datagram that last reached it gave this packet.
+    Delivered(Vec<u8>),
+    /// It reported a completed handshake.
+    Established,
+    /// It reported trouble.
+    Trouble(Trouble),
+}
+
+/// An IP packet that carries `serial`. All of one family are alike up to their addresses.
+pub fn packet(source: IpAddr, destination: IpAddr, serial: u64) -> Vec<u8> {
+    let header = match (source, destination) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => {
+            [&[0x45, 0, 0, 28, 0, 0, 0, 0, 64, 253, 0, 0][..], &from.octets(), &to.octets()]
+                .concat()
+        }
+        (IpAddr::V6(from), IpAddr::V6(to)) => {
+            [&[0x60, 0, 0, 0, 0, 8, 253, 64][..], &from.octets(), &to.octets()].concat()
+        }
+        _ => panic!("{source} and {destination} are of different families"),
+    };
+    [header, serial.to_be_bytes().to_vec()].concat()
+}
+
+impl Network {
+    /// Hosts that have keys and no peers, 10 ms apart on a perfect path.
+    pub fn new(seed: u64, hosts: usize) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut net = Self {
+            time: Duration::ZERO,
+            hosts: (0..hosts).map(|id| Host::new(id, random_key(&mut rng))).collect(),
+            path: Path { latency: Duration::from_millis(10), ..Path::default() },
+            lose: Box::new(|_| false),
+            log: Vec::new(),
+            rng,
+            in_flight: BTreeMap::new(),
+            serial: 0,
+        };
+        (0..hosts).for_each(|host| net.restart(host));
+        net
+    }
+
+    /// Two hosts that know each other, and have no session yet.
+    pub fn pair(protocol: Protocol) -> Self {
+        let mut net = Self::new(1, 2);
+        net.connect(0, 1, protocol);
+        net
+    }
+
+    /// Makes two hosts each other's peers.
+    pub fn connect(&mut self, one: HostId, other: HostId, protocol: Protocol) {
+        self.add_peer(one, other, protocol);
+        self.add_peer(other, one, protocol);
+    }
+
+    /// Gives `host` the present key, endpoint and tunnel address of `peer`, with default settings.
+    pub fn add_peer(&mut self, host: HostId, peer: HostId, protocol: Protocol) {
+        let key = self.hosts[peer].public_key(protocol);
+        if self.hosts[host].peers.get(&peer).is_some_and(|old| old.key != key) {
+            self.remove_peer(host, peer);
+        }
+        let config = PeerConfig { key, settings: PeerSettings::default(), endpoint: None };
+        self.hosts[host].peers.entry(peer).or_insert(config);
+        self.configure(host, peer, |settings| *settings = PeerSettings::default());
+        self.set_endpoint(host, peer);
+        self.allow(host, peer, peer);
+    }
+
+    /// Removes a peer with its routes.
+    pub fn remove_peer(&mut self, host: HostId, peer: HostId) {
+        let this = &mut self.hosts[host];
+        let config = this.peers.remove(&peer).unwrap();
+        this.routes.retain(|_, owner| *owner != peer);
+        this.device.remove_peer(config.key.fingerprint());
+        self.poll(host);
+    }
+
+    /// Changes a peer's settings.
+    pub fn configure(&mut self, host: HostId, peer: HostId, edit: impl FnOnce(&mut PeerSettings)) {
+        let (now, this) = (self.now(host), &mut self.hosts[host]);
+        let config = this.peers.get_mut(&peer).unwrap();
+        edit(&mut config.settings);
+        this.device.set_peer(now, &config.key, &config.settings);
+        self.poll(host);
+    }
+
+    /// Tells `host` where `peer` now is.
+    pub fn set_endpoint(&mut self, host: HostId, peer: HostId) {
+        let (now, address) = (self.now(host), self.hosts[peer].address);
+        let this = &mut self.hosts[host];
+        let config = this.peers.get_mut(&peer).unwrap();
+        config.endpoint = Some(address);
+        this.device.set_endpoint(now, config.key.fingerprint(), config.endpoint);
+        self.poll(host);
+    }
+
+    /// Allows `peer` the tunnel address of `address_of`.
+    pub fn allow(&mut self, host: HostId, peer: HostId, address_of: HostId) {
+        self.hosts[host].routes.insert(address_of, peer);
+        self.hosts[host].apply_routes();
+    }
+
+    /// Gives a host new private keys, without telling its peers.
+    pub fn change_private_keys(&mut self, host: HostId) {
+        self.hosts[host].seed = random_key(&mut self.rng);
+        self.hosts[host].apply_private_keys(self.time);
+        self.poll(host);
+    }
+
+    /// Kills a host's core and starts another from its config.
+    pub fn restart(&mut self, host: HostId) {
+        self.hosts[host].start(self.time, self.rng.fork());
+        self.poll(host);
+    }
+
+    /// A host's clocks.
+    pub fn now(&self, host: HostId) -> Now {
+        self.hosts[host].clock(self.time)
+    }
+
+    /// What `host` knows of `peer`.
+    pub fn info(&self, host: HostId, peer: HostId) -> PeerInfo {
+        let this = &self.hosts[host];
+        this.device.peer(self.now(host), this.peers[&peer].key.fingerprint()).unwrap()
+    }
+
+    /// A host's count of drops for one reason.
+    pub fn drops(&self, host: HostId, reason: DropReason) -> u64 {
+        self.hosts[host].device.data_plane().drops(reason)
+    }
+
+    /// Sends a packet unlike any other from one host's tunnel address to another's, and returns it.
+    pub fn send(&mut self, from: HostId, to: HostId) -> Vec<u8> {
+        self.send_as(from, Host::tunnel_address(from), Host::tunnel_address(to))
+    }
+
+    /// [`Self::send`] between any addresses.
+    pub fn send_as(&mut self, host: HostId, source: IpAddr, destination: IpAddr) -> Vec<u8> {
+        self.serial += 1;
+        let packet = packet(source, destination, self.serial);
+        self.offer(host, &packet);
+        packet
+    }
+
+    /// Hands a packet to a host's data plane.
+    pub fn offer(&mut self, host: HostId, packet: &[u8]) {
+        self.log.push((self.time, host, Event::Offered(packet.to_vec())));
+        if let Ok(Some(transmit)) =
+            self.hosts[host].device.data_plane().send(self.now(host), packet)
+        {
+            self.transmit(host, transmit);
+        }
+        self.answer_bell(host);
+    }
+
+    /// Makes a datagram arrive now.
+    pub fn inject(&mut self, datagram: &Datagram) {
+        let listens = |host: &Host| host.address == datagram.to && host.asleep_until <= self.time;
+        let Some(host) = self.hosts.iter().position(listens) else { return };
+        self.log.push((self.time, host, Event::Arrived(datagram.clone())));
+        let (mut buffer, mut packets) = (datagram.bytes.clone(), Vec::new());
+        let (data, from) = (self.hosts[host].device.data_plane(), datagram.from.into());
+        data.receive(self.now(host), from, &mut buffer, datagram.bytes.len(), &mut packets);
+        for packet in packets {
+            self.log.push((self.time, host, Event::Delivered(buffer[packet.range()].to_vec())));
+        }
+        self.answer_bell(host);
+    }
+
+    /// Lets time pass.
+    pub fn run(&mut self, duration: Duration) {
+        let end = self.time + duration;
+        while self.step(end) {}
+    }
+
+    /// Does the next thing that is due by `end`. If there is none, moves to `end` and returns false.
+    pub fn step(&mut self, end: Duration) -> bool {
+        let arrival = self.in_flight.first_key_value().map(|(&(at, _), _)| (at, None));
+        let activities = (self.hosts.iter().enumerate())
+            .filter_map(|(id, host)| Some((host.next_activity()?, Some(id))));
+        let Some((at, host)) = activities.chain(arrival).min().filter(|&(at, _)| at <= end) else {
+            self.time = self.time.max(end);
+            return false;
+        };
+        self.time = self.time.max(at);
+        match host {
+            Some(host) => self.poll(host),
+            None => {
+                let (_, datagram) = self.in_flight.pop_first().unwrap();
+                self.inject(&datagram);
+            }
+        }
+        true
+    }
+
+    /// Runs a host's control plane: takes finished jobs, sends what there is, and starts more jobs.
+    pub fn poll(&mut self, host: HostId) {
+        let (time, now) = (self.time, self.now(host));
+        let this = &mut self.hosts[host];
+        this.poll_at = None;
+        for (_, outcome) in this.running.extract_if(.., |(done_at, _)| *done_at <= time) {
+            this.device.complete(now, outcome);
+        }
+        while let Some(output) = self.hosts[host].device.poll(now) {
+            self.handle(host, output);
+        }
+        let this = &mut self.hosts[host];
+        while this.running.len() < this.threads
+            && let Some(job) = this.device.poll_job(now)
+        {
+            this.running.push((time + this.slowness.mul_f64(self.rng.f64()), job.run()));
+        }
+        while let Some(output) = self.hosts[host].device.poll(now) {
+            self.handle(host, output);
+        }
+        let deadline = self.hosts[host].device.deadline();
+        assert!(deadline.is_none_or(|at| at > time), "busy loop: host {host} is due again at once");
+    }
+
+    fn handle(&mut self, host: HostId, output: Output) {
+        let event = match output {
+            Output::Transmit(transmit) => return self.transmit(host, transmit),
+            Output::Established(_) => Event::Established,
+            Output::Trouble(_, trouble) => Event::Trouble(trouble),
+            other => panic!("unknown output {other:?}"),
+        };
+        self.log.push((self.time, host, event));
+    }
+
+    fn answer_bell(&mut self, host: HostId) {
+        let this = &mut self.hosts[host];
+        if this.bell.has_rung() {
+            this.poll_at.get_or_insert(self.time + this.slowness.mul_f64(self.rng.f64()));
+        }
+    }
+
+    fn transmit(&mut self, host: HostId, transmit: Transmit) {
+        let (from, to) = (self.hosts[host].address, transmit.to.remote);
+        let datagram = Datagram { from, to, bytes: transmit.datagram };
+        if !(self.lose)(&datagram) && self.rng.f64() >= self.path.loss {
+            for _ in 0..=u8::from(self.rng.f64() < self.path.duplication) {
+                let delay = self.path.latency + self.path.jitter.mul_f64(self.rng.f64());
+                self.serial += 1;
+                self.in_flight.insert((self.time + delay, self.serial), datagram.clone());
+            }
+        }
+        self.log.push((self.time, host, Event::Sent(datagram)));
+    }
+}
+
+fn random_key(rng: &mut Rng) -> [u8; 32] {
+    std::array::from_fn(|_| rng.u8(..))
+}
