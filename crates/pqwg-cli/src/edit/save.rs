@@ -108,3 +108,106 @@ fn peer_state(peer: &PeerConfig) -> PeerStatus {
     state.rekey_after = peer.rekey_after.unwrap_or_default();
     state
 }
+
+#[cfg(test)]
+mod tests {
+    use pqwg_proto::{PrivateKey, PublicKey};
+
+    use super::*;
+
+    fn key(byte: u8) -> PublicKey {
+        PublicKey::classic([byte; 32])
+    }
+
+    fn sample() -> String {
+        format!(
+            "# top\n[interface]\nAllowClassic=yes\nPostUp = a # b\n\n[Peer]\nPublicKey={}\n\
+             allowedips = ::2, ::1 # two\nAllowedIPs = ::3\nEndpoint = a.example:1\n\n\
+             [Peer]\nPublicKey={}\nEndpoint = 192.0.2.1:1\n# bottom",
+            key(1),
+            key(2)
+        )
+    }
+
+    fn saved_after(text: &str, change: impl FnOnce(&mut Status)) -> String {
+        let config = Config::parse(text, "").unwrap();
+        let mut status = interface_state(&config.interface);
+        status.peers = config.peers.iter().map(peer_state).collect();
+        change(&mut status);
+        String::from_utf8(merge(text.as_bytes(), &config, &status).unwrap().to_vec()).unwrap()
+    }
+
+    #[test]
+    fn what_nobody_chose_is_not_saved() {
+        let saved = saved_after(&sample(), |status| {
+            (status.listen_port, status.listen_port_is_random) = (40000, true);
+            (status.fwmark, status.fwmark_is_automatic) = (51820, true);
+            status.peers[0].endpoint = "192.0.2.7:1".parse().ok();
+            status.peers[0].allowed_ips.reverse();
+        });
+        assert_eq!(saved, sample());
+    }
+
+    #[test]
+    fn only_changed_lines_are_rewritten() {
+        let saved = saved_after(&sample(), |status| {
+            status.listen_port = 7;
+            status.peers[0].allowed_ips.truncate(1);
+            status.peers[1].endpoint = "192.0.2.7:2".parse().ok();
+        });
+        let expected = sample()
+            .replace("a # b\n", "a # b\nListenPort = 7\n")
+            .replace("allowedips = ::2, ::1 # two\nAllowedIPs = ::3", "# two\nAllowedIPs = ::2/128")
+            .replace("192.0.2.1:1", "192.0.2.7:2");
+        assert_eq!(saved, expected);
+    }
+
+    #[test]
+    fn peers_come_and_go() {
+        let saved = saved_after(&sample(), |status| {
+            status.peers[1] = PeerStatus::new(key(3).fingerprint(), key(3).protocol());
+            status.peers[1].public_key = Some(key(3));
+        });
+        let ending = format!("a.example:1\n# bottom\n\n[Peer]\nPublicKey = {}\n", key(3));
+        assert!(saved.ends_with(&ending), "{saved}");
+    }
+
+    #[test]
+    fn any_change_to_any_layout_loads_again_as_it_was_saved() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let peer = |byte| format!("[Peer]\nPublicKey={}", key(byte));
+        for _ in 0..300 {
+            let mut sections =
+                [peer(1), peer(2), "[Interface]".into(), "[Interface]\nFwMark=1".into()];
+            random.shuffle(&mut sections);
+            let gap = random.choice(["\n", "\n\n", "\r\n#\r\n"]).unwrap();
+            let text = sections[..random.usize(1..=4)].join(gap);
+            let parse = |text: &[u8]| {
+                Config::parse_with(
+                    text,
+                    "",
+                    pqwg_daemon::config::Options::default().allow_classic(true),
+                )
+            };
+            let config = parse(text.as_bytes()).unwrap();
+
+            let mut status = Status::default();
+            status.private_key = random.bool().then(|| PrivateKey::from_bytes([1; 32]));
+            (status.allow_classic, status.fwmark, status.listen_port) =
+                (true, random.u32(..3), random.u16(..2));
+            for byte in (1..=3).filter(|_| random.bool()) {
+                let mut peer = PeerStatus::new(key(byte).fingerprint(), key(byte).protocol());
+                (peer.public_key, peer.persistent_keepalive) = (Some(key(byte)), byte.into());
+                status.peers.push(peer);
+            }
+
+            let saved = parse(&merge(text.as_bytes(), &config, &status).unwrap()).unwrap();
+            let mut loaded = interface_state(&saved.interface);
+            loaded.peers = saved.peers.iter().map(peer_state).collect();
+            loaded.peers.sort_by_key(|peer| peer.fingerprint);
+            status.peers.iter_mut().for_each(|peer| peer.public_key = None);
+            loaded.allow_classic = true;
+            assert_eq!(loaded, status, "{text}");
+        }
+    }
+}

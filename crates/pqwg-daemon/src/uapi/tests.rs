@@ -1,1 +1,298 @@
-//! Tests.
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
+use std::thread;
+use std::time::Duration;
+
+use pqwg_proto::{
+    ClassicPrivateKey, DropReason, Fingerprint, PresharedKey, PrivateKey, Protocol, PublicKey,
+    RekeyAfter, Suite,
+};
+
+use super::*;
+use crate::{
+    EndpointSpec, MAX_PEERS, Mode, PeerChange, PeerStatus, PrefixChange, Problem, PskSource,
+    Request, Status,
+};
+
+fn public(suite: Suite) -> PublicKey {
+    PrivateKey::from_bytes([3; 32]).public_key(suite).unwrap()
+}
+
+fn hex(byte: u8) -> String {
+    format!("{byte:02x}").repeat(32)
+}
+
+fn decode(text: &str) -> Vec<Result<Command, Error>> {
+    let mut decoder = Decoder::new();
+    text.split_inclusive('\n')
+        .filter_map(|line| decoder.feed(line.as_bytes()).transpose())
+        .collect()
+}
+
+fn decode_set(text: &str) -> Request {
+    match decode(text).pop() {
+        Some(Ok(Command::Set(request))) => request,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn status_text(status: &Status, public_keys: bool) -> String {
+    encode_status(status, public_keys).map(|chunk| chunk.to_string()).collect()
+}
+
+fn decode_status(text: &str) -> Status {
+    let mut decoder = StatusDecoder::default();
+    text.lines().find_map(|line| decoder.feed(line.as_bytes()).unwrap()).unwrap()
+}
+
+fn full_request() -> Request {
+    let peer = PeerChange {
+        public_key_file: Some(Some("/etc/pqwg/a b.pub".into())),
+        update_only: true,
+        name: Some(Some("a=b".into())),
+        psk: Some(PskSource::Command("cat 'x' # y".into())),
+        endpoint: Some(EndpointSpec::Host { name: "example.com".into(), port: 1 }),
+        persistent_keepalive: Some(0),
+        replace_allowed_ips: true,
+        allowed_ips: vec![
+            PrefixChange::Add("::/0".parse().unwrap()),
+            PrefixChange::Remove("10.0.0.0/8".parse().unwrap()),
+        ],
+        check_timestamp: Some(false),
+        rekey_after: RekeyAfter::from_secs(30),
+        ..public(Suite::default()).into()
+    };
+    let cleared = PeerChange {
+        public_key_file: Some(None),
+        name: Some(None),
+        psk: Some(PskSource::None),
+        remove: true,
+        ..PublicKey::classic([5; 32]).into()
+    };
+    Request {
+        mode: Mode::Sync,
+        private_key: Some(Some(PrivateKey::from_bytes([1; 32]))),
+        classic_private_key: Some(None),
+        allow_classic: Some(false),
+        listen_port: Some(0),
+        fwmark: Some(u32::MAX),
+        automatic_fwmark: Some(51820),
+        metrics_listen: Some(None),
+        peers: vec![peer, cleared],
+    }
+}
+
+fn full_status() -> Status {
+    let key = public(Suite::default());
+    let peer = PeerStatus {
+        public_key: Some(key.clone()),
+        public_key_file: Some("/a.pub".into()),
+        name: Some("laptop".into()),
+        psk_source: PskSource::File("/psk".into()),
+        psk: Some(PresharedKey::from_bytes([4; 32])),
+        psk_warning: Some("gone".into()),
+        configured_endpoint: Some(EndpointSpec::Host { name: "example.com".into(), port: 1 }),
+        endpoint: "[fe80::1%2]:1".parse().ok(),
+        allowed_ips: vec!["10.0.0.0/8".parse().unwrap()],
+        persistent_keepalive: 25,
+        check_timestamp: false,
+        rekey_after: RekeyAfter::from_secs(600).unwrap(),
+        session: Some(key.protocol()),
+        latest_handshake: Some(Duration::new(1_800_000_000, 7)),
+        handshakes: 2,
+        received_bytes: u64::MAX,
+        sent_bytes: 3,
+        problem: Some(Problem::Unresolved("no such host".into())),
+        ..PeerStatus::new(key.fingerprint(), key.protocol())
+    };
+    let idle = PeerStatus {
+        problem: Some(Problem::NoAnswer(3)),
+        ..PeerStatus::new(Fingerprint::from_bytes([5; 32]), Protocol::Classic)
+    };
+    Status {
+        private_key: Some(PrivateKey::from_bytes([1; 32])),
+        classic_private_key: Some(ClassicPrivateKey::from_bytes([2; 32])),
+        identities: vec![(key.protocol(), key.fingerprint())],
+        allow_classic: true,
+        listen_port: 51820,
+        listen_port_is_random: true,
+        fwmark: 1,
+        fwmark_is_automatic: true,
+        metrics_listen: "127.0.0.1:9586".parse().ok(),
+        drops: DropReason::ALL.iter().copied().zip(1..).collect(),
+        strangers: vec![(key.fingerprint(), "192.0.2.1:9".parse().unwrap())],
+        peers: vec![peer, idle],
+    }
+}
+
+/// Answers each message with the next reply. Gives the client's result and the messages.
+fn converse<T>(replies: &[&str], client: impl FnOnce(Client) -> T) -> (T, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("wg0.sock");
+    let listener = UnixListener::bind(&path).unwrap();
+    thread::scope(|scope| {
+        let server = scope.spawn(|| {
+            let (mut stream, mut heard) =
+                (BufReader::new(listener.accept().unwrap().0), String::new());
+            for reply in replies {
+                while stream.read_line(&mut heard).unwrap() > 1 {}
+                let _ = stream.get_mut().write_all(reply.as_bytes());
+            }
+            heard
+        });
+        (client(Client::connect_at(&path).unwrap()), server.join().unwrap())
+    })
+}
+
+#[test]
+fn a_request_survives_the_socket() {
+    let request = full_request();
+    let (result, heard) = converse(&["errno=0\n\n"], |mut client| client.apply(&request));
+    result.unwrap();
+    assert_eq!(decode_set(&heard), request);
+}
+
+#[test]
+fn a_status_survives_the_socket_with_keys_only_on_request() {
+    let status = full_status();
+    let (got, heard) = converse(&[&status_text(&status, true)], |mut client| client.status(true));
+    assert_eq!(got.unwrap(), status);
+    assert!(matches!(decode(&heard)[..], [Ok(Command::Get { public_keys: true })]));
+    assert_eq!(decode_status(&status_text(&status, false)).peers[0].public_key, None);
+}
+
+#[test]
+fn what_stock_wg_sends_is_understood() {
+    let request = decode_set(&format!(
+        "set=1\nprivate_key={}\nfwmark=0\nreplace_peers=true\npublic_key={}\npreshared_key={}\n\
+         protocol_version=1\nendpoint=[::1]:2\nallowed_ip=10.1.2.3/8\nallowed_ip=-::/0\n\n",
+        hex(2),
+        hex(0xab).to_uppercase(),
+        hex(0)
+    ));
+    let peer = PeerChange {
+        psk: Some(PskSource::None),
+        endpoint: Some(EndpointSpec::Address("[::1]:2".parse().unwrap())),
+        allowed_ips: vec![
+            PrefixChange::Add("10.0.0.0/8".parse().unwrap()),
+            PrefixChange::Remove("::/0".parse().unwrap()),
+        ],
+        ..PeerChange::new(Fingerprint::from_bytes([0xab; 32]))
+    };
+    let expected = Request {
+        mode: Mode::ReplacePeers,
+        classic_private_key: Some(Some(ClassicPrivateKey::from_bytes([2; 32]))),
+        fwmark: Some(0),
+        peers: vec![peer],
+        ..Request::default()
+    };
+    assert_eq!(request, expected);
+}
+
+#[test]
+fn stock_wg_is_shown_only_the_classical_private_key() {
+    let text = status_text(&full_status(), false);
+    let own: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("private_key=")).collect();
+    assert_eq!(own, [hex(2)]);
+    assert!(text.contains("\nlast_handshake_time_sec=0\n") && text.ends_with("\nerrno=0\n\n"));
+}
+
+#[test]
+fn a_bad_message_gets_one_error_and_the_next_is_read() {
+    let peer = format!("set=1\npublic_key={}", hex(5));
+    for bad in [
+        "hello".into(),
+        "get=2".into(),
+        "get=1\nlisten_port=1".into(),
+        "set=1\nlisten_port=65536\nfwmark=1".into(),
+        "set=1\npqwg=2".into(),
+        "set=1\nremove=true".into(),
+        format!("set=1\nprivate_key={}", &hex(0x77)[2..]),
+        format!("set=1\n{}=1", hex(0x77)),
+        format!("{peer}\nlisten_port=1"),
+        format!("{peer}\nname=a#b"),
+        format!("{peer}\npreshared_key_file=relative"),
+        format!("{peer}\nprotocol_version=2"),
+        format!("{peer}\nwhole_key={}", public(Suite::default())),
+    ] {
+        match &decode(&format!("{bad}\n\nget=1\n\n"))[..] {
+            [Err(error), Ok(Command::Get { public_keys: false })] => {
+                assert_eq!(error.errno(), libc::EINVAL);
+                assert!(!error.to_string().contains("7777"), "{error}");
+            }
+            other => panic!("{bad}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_message_cannot_grow_without_bound() {
+    let peers = format!("public_key={}\n", hex(5)).repeat(2 * MAX_PEERS + 1);
+    for body in [peers, "x".repeat(MAX_LINE + 1) + "\n"] {
+        let decoded = decode(&format!("set=1\n{body}\n"));
+        assert!(matches!(&decoded[..], [Err(error)] if error.errno() == libc::E2BIG));
+    }
+}
+
+#[test]
+fn text_cannot_add_a_line() {
+    assert_eq!(encode_set_reply(Err((22, "a\n\nerrno=0"))), "errno=-22\nerror=a  errno=0\n\n");
+    assert_eq!(encode_set_reply(Ok(())), "errno=0\n\n");
+
+    let mut status = full_status();
+    status.peers[0].psk_warning = Some("x\nname=evil".into());
+    assert_eq!(
+        decode_status(&status_text(&status, false)).peers[0].name.as_deref(),
+        Some("laptop")
+    );
+
+    let mut request = full_request();
+    request.peers[1].name = Some(Some("a\nremove=true".into()));
+    let (result, heard) = converse(&[""], |mut client| client.apply(&request));
+    assert!(matches!(result, Err(ClientError::Broken(..))));
+    assert!(decode(&heard).is_empty());
+}
+
+#[test]
+fn the_client_tells_a_refusal_from_a_foreign_or_absent_daemon() {
+    let apply = |reply| converse(&[reply], |mut client| client.apply(&Request::default())).0;
+    let refused = apply("errno=-98\nerror=port in use\n\n");
+    assert!(
+        matches!(refused, Err(ClientError::Refused { errno: 98, message }) if message == "port in use")
+    );
+    assert!(matches!(apply("errno=-22\n\n"), Err(ClientError::Foreign(_))));
+
+    let status = |reply| converse(&[reply], |mut client| client.status(false)).0;
+    assert!(matches!(status("listen_port=1\nerrno=0\n\n"), Err(ClientError::Foreign(_))));
+    assert!(matches!(status("pqwg=1\nlisten_port=1\n"), Err(ClientError::Broken(..))));
+
+    let folder = tempfile::tempdir().unwrap();
+    let absent = Client::connect_at(folder.path().join("wg0.sock"));
+    assert!(matches!(absent, Err(ClientError::NotRunning(_))));
+}
+
+#[cfg(feature = "mceliece")]
+#[test]
+fn a_large_key_is_sent_only_to_a_daemon_that_lacks_it() {
+    let key = public("mceliece-dagger".parse().unwrap());
+    let request = Request { peers: vec![key.clone().into()], ..Request::default() };
+    let sent_key = |peers| {
+        let status = status_text(&Status { peers, ..Status::default() }, false);
+        let (result, heard) =
+            converse(&[&status, "errno=0\n\n"], |mut client| client.apply(&request));
+        result.unwrap();
+        decode_set(&heard).peers.remove(0).public_key
+    };
+    assert_eq!(sent_key(vec![PeerStatus::new(key.fingerprint(), key.protocol())]), None);
+    assert_eq!(sent_key(vec![PeerStatus::new(key.fingerprint(), Protocol::Classic)]), Some(key));
+}
+
+#[test]
+fn an_interface_s_name_is_no_path_or_option() {
+    for name in ["wg0", "a.b-c_d", "fifteen-letters"] {
+        assert_eq!(validate_interface_name(name), Ok(()));
+    }
+    for name in ["", "..", "a/b", "-f", "a b", "a;b", "sixteen--letters"] {
+        assert_eq!(validate_interface_name(name), Err(BadInterfaceName));
+    }
+}
