@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
-use pqwg_daemon::config::{self, Config, Key, Options};
+use pqwg_daemon::config::{self, Config, Key, Options, value};
 
 use crate::edit::document::{Document, Place};
 use crate::edit::settings::Settings;
@@ -36,7 +36,7 @@ pub(crate) fn run(path: &Path) -> Result<()> {
     let mut numbered = (1..).map(|number: u64| format!("peer{number}"));
     for (index, _) in config.peers.iter().enumerate().filter(|(_, peer)| peer.name.is_none()) {
         let captions = document.captions(Place::Peer(index)).filter_map(name_in_caption);
-        let mut candidates = captions.map(String::from).chain(&mut numbered);
+        let mut candidates = captions.chain(&mut numbered);
         let mut name = Settings::default();
         name.put_some(Key::Name, candidates.find(|name| taken.insert(name.clone())));
         drop(candidates);
@@ -52,12 +52,12 @@ pub(crate) fn run(path: &Path) -> Result<()> {
 }
 
 /// Takes only a short plain word: a comment may as well hold prose, or a key.
-fn name_in_caption(caption: &str) -> Option<&str> {
+fn name_in_caption(caption: &str) -> Option<String> {
     let mut words = caption.split([' ', '\t', '=', ':']).filter(|word| !word.is_empty());
     let name = words.next_back()?;
     let is_plain = name.len() <= 32
         && name.starts_with(char::is_alphanumeric)
         && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
     let is_label = |word: &str| CAPTION_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known));
-    (is_plain && words.all(is_label)).then_some(name)
+    (is_plain && words.all(is_label)).then(|| value::name(name).ok())?
 }

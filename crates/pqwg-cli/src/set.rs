@@ -148,8 +148,7 @@ fn set_peer<'a>(
         "remove" => peer.remove = true,
         "name" => {
             let name = Some(text()?).filter(|name| !name.is_empty());
-            name.map(config::validate_name).transpose()?;
-            peer.name = Some(name.map(String::from));
+            peer.name = Some(name.map(value::name).transpose()?);
         }
         "endpoint" => peer.endpoint = Some(value::endpoint(text()?)?),
         "allowed-ips" => set_allowed_ips(peer, text()?)?,
@@ -194,7 +193,9 @@ fn find_peer(word: &str, status: &Status) -> Result<PeerChange> {
         change.update_only = true;
         change
     };
-    if let Some(peer) = status.peers.iter().find(|peer| peer.name.as_deref() == Some(word)) {
+    if let Ok(name) = value::name(word)
+        && let Some(peer) = status.peers.iter().find(|peer| peer.name.as_ref() == Some(&name))
+    {
         return Ok(existing(peer.fingerprint));
     }
     let file = word.strip_prefix('@').map(absolute).transpose()?;

@@ -85,8 +85,8 @@ pub(super) struct Link<'a> {
 }
 
 pub(super) fn run(args: &Args, file: &ConfigFile) -> Result<String> {
-    let (config, name, path) = (&file.config, &args.peer, args.target.path.display());
-    config::validate_name(name).context("the peer's name")?;
+    let (config, path) = (&file.config, args.target.path.display());
+    let name = &value::name(&args.peer).context("the peer's name")?;
     let (client_secret, client_key) = client_keys(args)?;
     let existing = find_upgradable(config, name, &client_key)?;
     let upgraded = existing.map(|index| &config.peers[index]);

@@ -1,5 +1,6 @@
 //! `peer add`: the new client's config.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, ensure};
@@ -117,7 +118,7 @@ fn peer(
         out.put(Key::AllowedIPs, "0.0.0.0/0, ::/0");
     } else {
         let routes = server.config.interface.addresses.iter().chain(&args.routes);
-        let routes: std::collections::BTreeSet<_> = routes.map(IpNet::trunc).collect();
+        let routes: BTreeSet<_> = routes.map(IpNet::trunc).collect();
         ensure!(!routes.is_empty(), "the server has no Address; give --routes or --full-tunnel");
         out.put_prefixes(Key::AllowedIPs, &Vec::from_iter(routes));
     }

@@ -78,10 +78,11 @@ fn running_status(target: &Target, saved: &InterfaceConfig) -> Result<Option<Sta
 }
 
 fn remove(target: &Target, wanted: &str, file: &ConfigFile) -> Result<String> {
+    let name = value::name(wanted).ok();
     let fingerprint = value::key::<PublicKey>(wanted).ok().map(|key| key.fingerprint());
     let (index, peer) = (file.config.peers.iter().enumerate())
         .find(|(_, peer)| {
-            peer.name.as_deref() == Some(wanted)
+            name.is_some() && peer.name == name
                 || Some(peer.public_key.fingerprint()) == fingerprint
         })
         .with_context(|| format!("{} has no peer {wanted:?}", target.path.display()))?;

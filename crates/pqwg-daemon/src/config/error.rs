@@ -61,6 +61,8 @@ pub enum Cause {
     UnknownKey(Option<Key>),
     #[error("this key belongs under {0}")]
     WrongSection(Section),
+    #[error("write the value without quotation marks")]
+    Quoted,
     #[error("expected {0}")]
     Expected(&'static str),
     #[error("entry {position}: expected {expected}")]

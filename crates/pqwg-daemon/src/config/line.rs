@@ -107,7 +107,7 @@ impl Key {
     }
 
     /// Whether the value goes to a shell, so that `#` is part of it.
-    fn is_command(self) -> bool {
+    pub(super) fn is_command(self) -> bool {
         matches!(
             self,
             Self::PreUp | Self::PostUp | Self::PreDown | Self::PostDown | Self::PresharedKeyCommand

@@ -118,6 +118,9 @@ impl Parser<'_> {
         if self.section != Some(key.section()) {
             return Err(Cause::WrongSection(key.section()));
         }
+        if value::is_quoted(text) && !key.is_command() {
+            return Err(Cause::Quoted);
+        }
         if matches!(key, Key::PrivateKey | Key::PresharedKey) && std::mem::take(&mut self.exposed) {
             self.warn(self.line, "every user can read this file and its secrets; `chmod 600` it");
         }
@@ -157,10 +160,7 @@ impl Parser<'_> {
             Key::SaveConfig => interface.save_config = value::boolean(text)?,
             Key::KillSwitch => interface.kill_switch = value::boolean(text)?,
 
-            Key::Name => {
-                value::validate_name(text)?;
-                peer.name = Some((text.into(), self.line));
-            }
+            Key::Name => peer.name = Some((value::name(text)?, self.line)),
             Key::PublicKey => self.set_public_key(key, value::key(text)?, None),
             Key::PublicKeyFile => {
                 let (file, path) = self.open_key_file(text)?;

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use pqwg_proto::{
     ClassicPrivateKey, IpNet, KeyError, PresharedKey, PrivateKey, PublicKey, RekeyAfter,
 };
+use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 use super::{Cause, Table};
@@ -37,6 +38,13 @@ impl FromStr for AnyPrivateKey {
     }
 }
 
+/// A peer's name in its one spelling, so that names which look alike are alike.
+pub fn name(text: &str) -> Result<String, Cause> {
+    let plain = |c: char| if c.is_whitespace() && !c.is_control() { ' ' } else { c };
+    let name: String = text.chars().take(MAX_TEXT).map(plain).nfc().collect();
+    validate_name(&name).map(|()| name)
+}
+
 /// Checks that a peer's name reads the same in a config, a terminal and a metric, and is no key.
 pub fn validate_name(name: &str) -> Result<(), Cause> {
     let is_hidden = |c: char| {
@@ -48,6 +56,8 @@ pub fn validate_name(name: &str) -> Result<(), Cause> {
         Err(Cause::Expected("a name of 1 to 64 bytes"))
     } else if name.contains(is_hidden) || name.contains('#') || name.trim() != name {
         Err(Cause::Expected("a name without `#`, invisible characters or space at its ends"))
+    } else if is_quoted(name) {
+        Err(Cause::Quoted)
     } else if looks_like_key(name) {
         Err(Cause::Expected("a name, but this looks like a key"))
     } else {
@@ -216,6 +226,11 @@ pub(super) fn table(text: &str) -> Result<Table, Cause> {
 /// Space, and the invisible marks that editors and web pages leave behind.
 pub(super) fn is_space(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
+}
+
+pub(super) fn is_quoted(text: &str) -> bool {
+    let quotes = ['"', '\'', '“', '”', '‘', '’'];
+    text.strip_prefix(quotes).is_some_and(|rest| rest.ends_with(quotes))
 }
 
 fn without_spaces(text: &str) -> Zeroizing<String> {

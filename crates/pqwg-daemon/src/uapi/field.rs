@@ -134,10 +134,6 @@ pub(super) fn whole_key(text: &str, fingerprint: Fingerprint) -> Result<PublicKe
         .ok_or(Cause::Expected("the key whose fingerprint is the peer's public_key"))
 }
 
-pub(super) fn name(text: &str) -> Result<String, Cause> {
-    value::validate_name(text).map(|()| text.into())
-}
-
 /// The two ends have different working folders, so only an absolute path means the same to both.
 pub(super) fn path(text: &str) -> Result<PathBuf, Cause> {
     if !text.starts_with('/') {

@@ -112,7 +112,7 @@ fn set_peer(peer: &mut PeerChange, key: &str, text: &str) -> Result<(), Cause> {
         "public_key_file" => peer.public_key_file = Some(field::clearable(text, field::path)?),
         "remove" => peer.remove = field::flag(text)?,
         "update_only" => peer.update_only = field::flag(text)?,
-        "name" => peer.name = Some(field::clearable(text, field::name)?),
+        "name" => peer.name = Some(field::clearable(text, value::name)?),
         "preshared_key" => {
             let key = field::secret(text, PresharedKey::from_bytes)?;
             peer.psk = Some(key.map_or(PskSource::None, PskSource::Key));
