@@ -1,0 +1,153 @@
+//! The data plane: threads that carry whole batches from read to write.
+//!
+//! ```text
+//! sending:    TUN read ─▶ route, reserve ─▶ cut into the outbox ─▶ seal in place ─▶ one GSO send
+//! receiving:  GRO batch ─▶ open in place ─▶ replay window ─▶ coalesce ─▶ one gathered TUN write
+//! ```
+//!
+//! One worker does both. With more, half send, each from a TUN queue of its own, and half
+//! receive, each from a socket of its own. The kernel keeps a flow on one queue and a peer on
+//! one socket, so nothing is reordered.
+
+mod outbox;
+mod receiver;
+mod sender;
+mod sockets;
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::RwLock;
+use pqwg_proto::DataPlane;
+
+pub(crate) use outbox::send_one;
+pub(crate) use sockets::Sockets;
+
+use self::receiver::Receiver;
+use self::sender::Sender;
+use crate::sys::{self, Tun};
+
+/// How many of `threads` workers send, and how many receive.
+pub(crate) fn roles(threads: usize) -> (usize, usize) {
+    ((threads / 2).max(1), threads.div_ceil(2))
+}
+
+pub(crate) struct Workers {
+    shared: Arc<Shared>,
+    interrupter: PipeWriter,
+    threads: Vec<JoinHandle<()>>,
+}
+
+struct Shared {
+    data: DataPlane,
+    tun: Tun,
+    offload: bool,
+    /// Workers hold this for reading until `interrupt` is readable. `None` stops them.
+    sockets: RwLock<Option<Arc<Sockets>>>,
+    interrupt: PipeReader,
+}
+
+impl Workers {
+    /// `on_device_lost` is called when the packet device is deleted or closed.
+    pub(crate) fn start(
+        data: DataPlane,
+        tun: Tun,
+        sockets: Arc<Sockets>,
+        single_thread: bool,
+        offload: bool,
+        on_device_lost: impl Fn() + Clone + Send + 'static,
+    ) -> io::Result<Self> {
+        for queue in &tun.queues {
+            let flags = OFlag::from_bits_retain(fcntl(queue, FcntlArg::F_GETFL)?);
+            fcntl(queue, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+        }
+        let duties: Vec<_> = if single_thread {
+            vec![(Some(0), Some(0))]
+        } else {
+            let senders = (0..tun.queues.len()).map(|queue| (Some(queue), None));
+            senders.chain((0..sockets.len()).map(|socket| (None, Some(socket)))).collect()
+        };
+        let (interrupt, interrupter) = io::pipe()?;
+        let shared =
+            Arc::new(Shared { data, tun, offload, sockets: RwLock::new(Some(sockets)), interrupt });
+        let mut workers = Self { shared, interrupter, threads: Vec::new() };
+        for (queue, socket) in duties {
+            let (shared, on_device_lost) = (workers.shared.clone(), on_device_lost.clone());
+            workers.threads.push(thread::Builder::new().name("pqwg-data".into()).spawn(
+                move || {
+                    if let Err(error) = work(&shared, queue, socket) {
+                        log::debug!("the packet device is gone: {error}");
+                        on_device_lost();
+                    }
+                },
+            )?);
+        }
+        Ok(workers)
+    }
+
+    /// When this returns, no worker uses the old sockets.
+    pub(crate) fn replace_sockets(&mut self, sockets: Option<Arc<Sockets>>) -> io::Result<()> {
+        self.interrupter.write_all(&[0])?;
+        let mut slot = self.shared.sockets.write();
+        *slot = sockets;
+        (&self.shared.interrupt).read_exact(&mut [0])
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        if self.replace_sockets(None).is_ok() {
+            self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        }
+    }
+}
+
+fn work(shared: &Shared, queue: Option<usize>, socket: Option<usize>) -> io::Result<()> {
+    let mut sender = queue.map(|queue| Sender::new(shared, queue));
+    let mut receiver = socket.map(|_| Receiver::new(shared));
+    loop {
+        let sockets = shared.sockets.read();
+        let Some(sockets) = sockets.as_deref() else { return Ok(()) };
+        let own_socket = sockets.get(socket.or(queue).unwrap_or(0));
+        let watched = [
+            Some(shared.interrupt.as_fd()),
+            socket.map(|_| own_socket.as_fd()),
+            queue.map(|queue| shared.tun.queues[queue].as_fd()),
+        ];
+        let mut watched: Vec<_> =
+            watched.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        loop {
+            match poll(&mut watched, PollTimeout::NONE) {
+                Err(Errno::EINTR) => continue,
+                result => result?,
+            };
+            if watched[0].any() != Some(false) {
+                thread::yield_now();
+                break;
+            }
+            if let Some(receiver) = receiver.as_mut().filter(|_| watched[1].any() != Some(false)) {
+                receiver.receive_batch(own_socket);
+            }
+            // Even if the device was idle: the kernel answers what we deliver before the write returns.
+            if let Some(sender) = &mut sender {
+                sender.send_batch(own_socket)?;
+                let events = watched.last().and_then(PollFd::revents).unwrap_or(PollFlags::empty());
+                if events.intersects(PollFlags::POLLHUP | PollFlags::POLLERR | PollFlags::POLLNVAL)
+                {
+                    return Err(io::ErrorKind::BrokenPipe.into());
+                }
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn has_udp_offload(&self) -> bool {
+        self.offload && sys::HAS_OFFLOADS
+    }
+}

@@ -1,0 +1,54 @@
+//! The log: standard error, or syslog once in the background.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use crate::sys;
+
+static USES_SYSLOG: AtomicBool = AtomicBool::new(false);
+
+struct Logger {
+    interface: String,
+}
+
+pub(super) fn start(interface: &str, level: LevelFilter) {
+    if log::set_logger(Box::leak(Box::new(Logger { interface: interface.into() }))).is_ok() {
+        log::set_max_level(level);
+    }
+}
+
+pub(super) fn switch_to_syslog() {
+    USES_SYSLOG.store(true, Relaxed);
+}
+
+/// Says why the daemon ends, whatever the level.
+pub(super) fn fatal(error: &dyn Display) {
+    write(Level::Error, format!("pqwg-daemon: {error}"));
+}
+
+fn write(level: Level, line: String) {
+    if USES_SYSLOG.load(Relaxed) {
+        sys::syslog(level, line);
+    } else {
+        // A log that cannot be written must not stop the tunnel.
+        let _ = io::stderr().write_all((line + "\n").as_bytes());
+    }
+}
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        metadata.target().starts_with("pqwg")
+    }
+
+    fn log(&self, record: &Record) {
+        if self.enabled(record.metadata()) {
+            let kind = if record.level() <= Level::Warn { "warning: " } else { "" };
+            write(record.level(), format!("{}: {kind}{}", self.interface, record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,111 @@
+//! Follows an interface's MTU, into other network namespaces too.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsRawFd, RawFd};
+
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_route::RouteNetlinkMessage;
+use netlink_packet_route::link::{LinkAttribute, LinkMessage};
+use netlink_sys::Socket;
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, NetlinkAddr, recvmsg};
+
+pub(crate) struct MtuWatch {
+    socket: Socket,
+    index: u32,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Here,
+    /// In the namespace that ours knows by this id.
+    Elsewhere(i32),
+    /// Between the notice that it left one namespace and the notice that it entered the next.
+    Moving,
+}
+
+impl MtuWatch {
+    pub(crate) fn new(name: &str) -> io::Result<Self> {
+        let mut socket = Socket::new(netlink_sys::protocols::NETLINK_ROUTE)?;
+        socket.bind_auto()?;
+        socket.add_membership(libc::RTNLGRP_LINK)?;
+        socket.set_non_blocking(true)?;
+        if let Err(error) = socket.set_listen_all_namespaces(true) {
+            log::debug!("the MTU will not be followed into other namespaces: {error}");
+        }
+        let watch =
+            Self { socket, index: nix::net::if_::if_nametoindex(name)?, place: Place::Here };
+        watch.ask()?;
+        Ok(watch)
+    }
+
+    /// Reads one notice, and returns the MTU if it tells it. Fails with `WouldBlock` if there is none.
+    pub(crate) fn take_event(&mut self) -> io::Result<Option<u16>> {
+        let (mut buffer, mut control) = (vec![0; 16 << 10], nix::cmsg_space!(i32));
+        let mut slices = [IoSliceMut::new(&mut buffer)];
+        let received = match recvmsg::<NetlinkAddr>(
+            self.as_raw_fd(),
+            &mut slices,
+            Some(&mut control),
+            MsgFlags::empty(),
+        ) {
+            Err(Errno::ENOBUFS) => return self.ask().map(|()| None),
+            received => received?,
+        };
+        let origin = received.cmsgs()?.find_map(|message| match message {
+            ControlMessageOwned::Unknown(message) => {
+                message.data_bytes.try_into().ok().map(i32::from_ne_bytes)
+            }
+            _ => None,
+        });
+        let (origin, len) = (origin.map_or(Place::Here, Place::Elsewhere), received.bytes);
+        let payload = NetlinkMessage::deserialize(&buffer[..len]).map(|message| message.payload);
+        Ok(match payload {
+            Ok(NetlinkPayload::InnerMessage(message)) => self.follow(origin, message),
+            _ => None,
+        })
+    }
+
+    fn follow(&mut self, origin: Place, message: RouteNetlinkMessage) -> Option<u16> {
+        let is_ours = |link: &LinkMessage| {
+            link.header.index == self.index && [origin, Place::Moving].contains(&self.place)
+        };
+        match message {
+            RouteNetlinkMessage::NewLink(link) if is_ours(&link) => {
+                self.place = origin;
+                link.attributes.iter().find_map(|attribute| match attribute {
+                    LinkAttribute::Mtu(mtu) => u16::try_from(*mtu).ok(),
+                    _ => None,
+                })
+            }
+            RouteNetlinkMessage::DelLink(link) if is_ours(&link) => {
+                self.index = link.attributes.iter().find_map(|attribute| match attribute {
+                    LinkAttribute::NewIfIndex(index) => u32::try_from(*index).ok(),
+                    _ => None,
+                })?;
+                self.place = Place::Moving;
+                None
+            }
+            _ => None,
+        }
+    }
+
+    /// Has the kernel send a notice now.
+    fn ask(&self) -> io::Result<()> {
+        let mut link = LinkMessage::default();
+        link.header.index = self.index;
+        let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetLink(link));
+        request.header.flags = NLM_F_REQUEST;
+        request.finalize();
+        let mut bytes = vec![0; request.buffer_len()];
+        request.serialize(&mut bytes);
+        self.socket.send(&bytes, 0).map(drop)
+    }
+}
+
+impl AsRawFd for MtuWatch {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
