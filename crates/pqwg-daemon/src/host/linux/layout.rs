@@ -17,10 +17,18 @@ pub(super) struct Survey {
     pub(super) path_mtu: Option<u32>,
     /// The number of `Table`, if that is a known name.
     pub(super) named_table: Option<u32>,
-    pub(super) has_ipv6: bool,
+    pub(super) ipv6: Ipv6,
     pub(super) filter: Option<Filter>,
     pub(super) dns: Option<DnsManager>,
     pub(super) source_marks: SourceMarks,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ipv6 {
+    On,
+    /// Other devices have it, and a new one would not.
+    NotForUs,
+    Off,
 }
 
 /// The state of `net.ipv4.conf.all.src_valid_mark`.
@@ -35,7 +43,13 @@ pub(super) enum SourceMarks {
 
 pub(super) fn plan(settings: &Settings<'_>, host: &Survey) -> Result<Plan, Error> {
     let interface = settings.interface;
-    if settings.uses_ipv6() && !host.has_ipv6 {
+    let is_refused = match host.ipv6 {
+        Ipv6::On => false,
+        Ipv6::NotForUs => settings.uses_ipv6(),
+        // Nothing can leak past IPv6 routes that are left out.
+        Ipv6::Off => interface.addresses.iter().any(|address| address.addr().is_ipv6()),
+    };
+    if is_refused {
         return Err(Error::NoIpv6);
     }
     let mark = settings.fwmark().unwrap_or(host.free_mark);
@@ -49,7 +63,8 @@ pub(super) fn plan(settings: &Settings<'_>, host: &Survey) -> Result<Plan, Error
 
     // For each family with a default route, whether it is IPv6.
     let mut captured = BTreeSet::new();
-    for &prefix in &settings.prefixes {
+    let is_routable = |prefix: &&IpNet| host.ipv6 == Ipv6::On || prefix.addr().is_ipv4();
+    for &prefix in settings.prefixes.iter().filter(is_routable) {
         let table = match table {
             None if prefix.prefix_len() == 0 => {
                 captured.insert(prefix.addr().is_ipv6());
@@ -117,7 +132,7 @@ mod tests {
         priority: 32764,
         path_mtu: None,
         named_table: None,
-        has_ipv6: true,
+        ipv6: Ipv6::On,
         filter: Some(Filter::Nft),
         dns: None,
         source_marks: SourceMarks::Ours,
@@ -187,6 +202,13 @@ mod tests {
     }
 
     #[test]
+    fn a_host_without_ipv6_needs_no_ipv6_routes() {
+        let host = Survey { ipv6: Ipv6::Off, ..HOST };
+        assert_eq!(planned("", "::/0", &host).unwrap().items, [LINK].into());
+        assert!(matches!(planned("Address = fd00::1", "", &host), Err(Error::NoIpv6)));
+    }
+
+    #[test]
     fn what_the_host_lacks_is_refused() {
         let refusal = |interface, allowed, host| planned(interface, allowed, &host).unwrap_err();
         let (iptables, bare) = (Some(Filter::Iptables), None);
@@ -196,7 +218,7 @@ mod tests {
         assert!(matches!(refusal("DNS = 10.0.0.1", "", HOST), Error::NoDnsManager));
         assert!(matches!(refusal("Table = vpn", "", HOST), Error::UnknownTable));
         assert!(matches!(refusal("FwMark = 254", "::/0", HOST), Error::ReservedMark(254)));
-        assert!(matches!(refusal("", "::/0", Survey { has_ipv6: false, ..HOST }), Error::NoIpv6));
+        assert!(matches!(refusal("", "::/0", Survey { ipv6: Ipv6::NotForUs, ..HOST }), Error::NoIpv6));
         assert!(matches!(refusal("", "::/0", Survey { filter: bare, ..HOST }), Error::NoFirewall));
         assert!(matches!(
             refusal("KillSwitch = true", "", Survey { filter: iptables, ..HOST }),

@@ -13,7 +13,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use ipnet::IpNet;
-use layout::{SourceMarks, Survey};
+use layout::{Ipv6, SourceMarks, Survey};
 pub use netlink::Netlink;
 use netlink::Verb;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
@@ -110,7 +110,11 @@ fn survey(
             Table::Named(name) => layout::table_number(&rt_tables(), name),
             _ => None,
         },
-        has_ipv6: sysctl_is("/proc/sys/net/ipv6/conf/default/disable_ipv6", "0"),
+        ipv6: match fs::read_to_string("/proc/net/if_inet6") {
+            _ if sysctl_is("/proc/sys/net/ipv6/conf/default/disable_ipv6", "0") => Ipv6::On,
+            Ok(addresses) if !addresses.is_empty() => Ipv6::NotForUs,
+            _ => Ipv6::Off,
+        },
         filter: (tool::find("nft").map(|_| Filter::Nft))
             .or_else(|| tool::find("iptables").map(|_| Filter::Iptables)),
         dns: dns::manager(),
