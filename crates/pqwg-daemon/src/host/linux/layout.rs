@@ -218,7 +218,10 @@ mod tests {
         assert!(matches!(refusal("DNS = 10.0.0.1", "", HOST), Error::NoDnsManager));
         assert!(matches!(refusal("Table = vpn", "", HOST), Error::UnknownTable));
         assert!(matches!(refusal("FwMark = 254", "::/0", HOST), Error::ReservedMark(254)));
-        assert!(matches!(refusal("", "::/0", Survey { ipv6: Ipv6::NotForUs, ..HOST }), Error::NoIpv6));
+        assert!(matches!(
+            refusal("", "::/0", Survey { ipv6: Ipv6::NotForUs, ..HOST }),
+            Error::NoIpv6
+        ));
         assert!(matches!(refusal("", "::/0", Survey { filter: bare, ..HOST }), Error::NoFirewall));
         assert!(matches!(
             refusal("KillSwitch = true", "", Survey { filter: iptables, ..HOST }),

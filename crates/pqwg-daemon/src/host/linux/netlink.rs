@@ -10,7 +10,8 @@ use netlink_packet_core::{
 };
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
-    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVeth, LinkAttribute,
+    LinkFlags, LinkInfo, LinkMessage,
 };
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteScope, RouteType,
@@ -73,6 +74,14 @@ impl Netlink {
     pub fn raise(&self, device: &str, mtu: u32) -> io::Result<()> {
         let mut link = LinkMessage::default();
         link.header.index = if_nametoindex(device)?;
+        // As on kernel WireGuard's devices: a link-local address would only solicit routers in vain.
+        let mut quiet = link.clone();
+        let no_link_local = vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)];
+        quiet
+            .attributes
+            .push(LinkAttribute::AfSpecUnspec(vec![AfSpecUnspec::Inet6(no_link_local)]));
+        let _without_ipv6 = self.change(Message::SetLink(quiet), 0, &[]);
+
         link.header.flags = LinkFlags::Up;
         link.header.change_mask = LinkFlags::Up;
         link.attributes.push(LinkAttribute::Mtu(mtu));
