@@ -1,7 +1,9 @@
 //! `pqwg`: keys, configs and interfaces from the command line.
 
+mod demo;
 mod edit;
 mod generate;
+mod host;
 mod init;
 mod keys;
 mod migrate;
@@ -52,6 +54,28 @@ enum Command {
     Suites,
 
     // Interfaces and the host
+    /// Run a tunnel between two daemons on this machine, measure it, and leave nothing behind
+    Demo {
+        /// The suite to use [default: mlkem768-x25519]
+        #[arg(long, value_name = "NAME", value_parser = keys::suite_parser())]
+        suite: Option<pqwg_proto::Suite>,
+    },
+    /// Start an interface, with its addresses, routes, DNS and firewall
+    Up {
+        /// Stay in the foreground and log to standard error; SIGINT or SIGTERM takes it down
+        #[arg(short, long)]
+        foreground: bool,
+        #[command(flatten)]
+        interface: host::Interface,
+    },
+    /// Stop an interface and undo what `up` did, even after the daemon was killed
+    Down(host::Interface),
+    /// Make a running interface match its config, keeping unchanged sessions
+    Reload(host::Interface),
+    /// Say what `up` would refuse, and change nothing
+    Check(host::Interface),
+    #[command(hide = true)]
+    Daemon(host::daemon::Args),
 
     // Running interfaces
     /// Show running interfaces and their peers, and why a peer does not connect
@@ -90,7 +114,7 @@ enum Command {
     },
 }
 
-fn run(command: Command) -> Result<()> {
+fn run(command: Command) -> Result<ExitCode> {
     match command {
         // Keys
         Command::Genkey { classic } => keys::genkey(classic),
@@ -100,6 +124,12 @@ fn run(command: Command) -> Result<()> {
         Command::Suites => suites::run(),
 
         // Interfaces and the host
+        Command::Demo { suite } => demo::demo(suite.unwrap_or_default()),
+        Command::Up { foreground, interface } => host::up(&interface.target, foreground),
+        Command::Down(interface) => host::down(&interface.target),
+        Command::Reload(interface) => host::reload(&interface.target),
+        Command::Check(interface) => host::check(&interface.target),
+        Command::Daemon(args) => return Ok(host::daemon::run(args)),
 
         // Running interfaces
         Command::Show(args) => show::run(&args),
@@ -114,12 +144,13 @@ fn run(command: Command) -> Result<()> {
         Command::Peer(command) => peer::run(&command),
         Command::Migrate { file } => migrate::run(&file),
         Command::Generate { dir } => generate::run(&dir),
-    }
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     match Cli::try_parse().map(|cli| run(cli.command)) {
-        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Ok(code)) => code,
         Ok(Err(error)) => output::report(&error),
         Err(usage) => output::report_usage(&usage),
     }

@@ -61,7 +61,7 @@ fn change(target: &Target, edit: impl FnOnce(&ConfigFile) -> Result<String>) -> 
     let done = edit(&file)?;
     drop(file);
     output::note(done);
-    sync_if_up(target).context(
+    crate::host::reload_if_up(target).context(
         "the file is changed, but the running interface is not; mend this and run `pqwg reload`",
     )
 }
@@ -113,11 +113,4 @@ fn key_file_name(key: &PublicKey) -> String {
     let fingerprint = key.fingerprint();
     let hex = fingerprint.as_bytes().iter().take(12).map(|byte| format!("{byte:02x}"));
     format!("{}.pub", hex.collect::<String>())
-}
-
-fn sync_if_up(target: &Target) -> Result<()> {
-    match Client::connect(&target.name) {
-        Err(ClientError::NotRunning(_)) => Ok(()),
-        client => Ok(client?.apply(&target.load()?.to_request(pqwg_daemon::Mode::Sync))?),
-    }
 }

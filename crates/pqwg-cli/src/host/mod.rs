@@ -1,0 +1,69 @@
+//! `up`, `down`, `reload` and `check`.
+
+pub(crate) mod daemon;
+mod down;
+mod names;
+mod reload;
+mod up;
+
+use anyhow::{Context, Result, ensure};
+pub(crate) use down::down;
+use pqwg_daemon::config::Config;
+use pqwg_daemon::host::{self, Host, Plan, Settings};
+use pqwg_daemon::{Mode, Request};
+pub(crate) use reload::{reload, reload_if_up};
+pub(crate) use up::up;
+
+use crate::output;
+use crate::target::Target;
+
+/// The argument that all four commands take.
+#[derive(clap::Args)]
+pub(crate) struct Interface {
+    /// A name, for /etc/pqwg/NAME.conf, or the path of a file called INTERFACE.conf
+    #[arg(value_name = "NAME|FILE")]
+    pub(crate) target: Target,
+}
+
+/// Makes every check that `up` makes, and changes nothing.
+pub(crate) fn check(target: &Target) -> Result<()> {
+    let config = load(target)?;
+    // Without root the journal is unreadable, and a fresh start is the best guess.
+    let current = Host::peek(&target.name).unwrap_or_default();
+    plan(target, &config, current.as_ref())?;
+    let peers = output::count(config.peers.len() as u64, "peer");
+    output::line(format_args!("{} is valid, with {peers}", target.path.display()))
+}
+
+fn load(target: &Target) -> Result<Config> {
+    let config = target.load()?;
+    ensure!(
+        config.interface.private_key.is_some() || config.interface.classic_private_key.is_some(),
+        "{}: [Interface] has no PrivateKey; `pqwg genkey` makes one",
+        target.path.display()
+    );
+    Ok(config)
+}
+
+fn plan(target: &Target, config: &Config, current: Option<&Plan>) -> Result<Plan> {
+    let planned = || {
+        let resolved = names::resolve(config, current.map_or(&[], |plan| &plan.resolved))?;
+        let mut plan = host::plan(&Settings::new(&target.name, config, &resolved), current)?;
+        plan.resolved = resolved;
+        anyhow::Ok(plan)
+    };
+    planned().with_context(|| target.path.display().to_string())
+}
+
+fn request(config: &Config, plan: &Plan) -> Request {
+    let mut request = config.to_request(Mode::Sync);
+    request.automatic_fwmark = Some(plan.automatic_mark.unwrap_or(0));
+    request
+}
+
+/// Runs the hooks of one key, each when its result is asked for.
+fn hooks(name: &str, key: &str, commands: &[String]) -> impl Iterator<Item = Result<()>> {
+    commands.iter().enumerate().map(move |(index, command)| {
+        host::run_hook(name, command).with_context(|| format!("{key} number {}", index + 1))
+    })
+}

@@ -1,0 +1,86 @@
+//! `pqwg reload`.
+
+use anyhow::Result;
+use pqwg_daemon::config::Config;
+use pqwg_daemon::host::{Host, Plan};
+use pqwg_daemon::uapi::{Client, ClientError};
+use pqwg_daemon::{Mode, Request};
+
+use super::{load, names, plan, request};
+use crate::output;
+use crate::target::Target;
+
+/// Makes a running interface match its file, or else leaves it as it was.
+pub(crate) fn reload(target: &Target) -> Result<()> {
+    let mut client = Client::connect(&target.name)?;
+    let mut host = Host::lock(&target.name)?;
+    converge(target, &load(target)?, &mut host, &mut client)
+}
+
+/// Reloads if an interface with this file's name and key is running.
+pub(crate) fn reload_if_up(target: &Target) -> Result<()> {
+    let mut client = match Client::connect(&target.name) {
+        Err(ClientError::NotRunning(_)) => return Ok(()),
+        client => client?,
+    };
+    let mut host = Host::lock(&target.name)?;
+    let config = Config::load(&target.path)?;
+    let status = match client.status(false) {
+        Err(ClientError::Foreign(_)) => return Ok(()),
+        status => status?,
+    };
+    let is_same = match &config.interface.private_key {
+        Some(key) => status.private_key.as_ref() == Some(key),
+        None => {
+            status.private_key.is_none()
+                && status.classic_private_key == config.interface.classic_private_key
+        }
+    };
+    if is_same {
+        converge(target, &config, &mut host, &mut client)?;
+    }
+    Ok(())
+}
+
+/// The host goes first, since it can be rolled back, and the daemon then takes all or nothing.
+fn converge(target: &Target, config: &Config, host: &mut Host, client: &mut Client) -> Result<()> {
+    let Some(old) = host.current().cloned() else {
+        // Whoever started this daemon without `up` looks after its addresses and routes.
+        return Ok(client.apply(&config.to_request(Mode::Sync))?);
+    };
+    let new = plan(target, config, Some(&old))?;
+    let (request, resolved) = (request(config, &new), new.resolved.clone());
+    let mut old_marks = None;
+    let attempt = || {
+        if new.mark().is_some() && new.mark() != old.mark() {
+            // Without the new mark, the new rules would turn the tunnel's datagrams back into it.
+            let status = client.status(false)?;
+            old_marks =
+                Some(marks(if status.fwmark_is_automatic { 0 } else { status.fwmark }, &old));
+            client.apply(&marks(config.interface.fwmark.unwrap_or(0), &new))?;
+        }
+        host.converge(new)?;
+        anyhow::Ok(client.apply(&request)?)
+    };
+    let Err(error) = attempt() else {
+        return names::seed(client, config, &resolved);
+    };
+    let roll_back = || {
+        host.converge(old)?;
+        anyhow::Ok(old_marks.iter().try_for_each(|marks| client.apply(marks))?)
+    };
+    match roll_back() {
+        Ok(()) => Err(error.context(format!("{} is unchanged", target.name))),
+        Err(also) => {
+            output::warn(format_args!("cannot return to the old settings either: {also:#}"));
+            Err(error)
+        }
+    }
+}
+
+fn marks(fwmark: u32, plan: &Plan) -> Request {
+    let mut request = Request::default();
+    request.fwmark = Some(fwmark);
+    request.automatic_fwmark = Some(plan.automatic_mark.unwrap_or(0));
+    request
+}

@@ -1,0 +1,115 @@
+//! `pqwg up`.
+
+use std::process::Child;
+
+use anyhow::{Context, Result, bail, ensure};
+use pqwg_daemon::config::Config;
+use pqwg_daemon::host::{self, Host, Plan};
+use pqwg_daemon::uapi;
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::down::{Unsaved, take_down};
+use super::{daemon, hooks, load, names, plan, request};
+use crate::output;
+use crate::target::Target;
+
+/// Starts an interface. In the foreground, also stays until it ends.
+pub(crate) fn up(target: &Target, foreground: bool) -> Result<()> {
+    let name = &target.name;
+    let config = load(target)?;
+    let mut host = Host::lock(name)?;
+    ensure!(
+        !daemon::is_running(name),
+        "{name} is up already; `pqwg reload` applies changes to its file"
+    );
+    ensure!(
+        host::device(name).is_none(),
+        "another program has a device called {name}; rename the file"
+    );
+
+    // A daemon that died leaves routing and DNS that lead nowhere, and perhaps a kill switch.
+    let leftover = host.current().map(Plan::notes);
+    let kill_switch = host.current().and_then(Plan::kill_switch);
+    host.clear(kill_switch.clone())?;
+    let plan = plan(target, &config, leftover.as_ref())?;
+
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let child = match start(name, &config, plan, &mut host, foreground, &mut signals) {
+        Ok(child) => child,
+        Err(error) => {
+            match daemon::stop(name).and_then(|()| Ok(host.clear(kill_switch.clone())?)) {
+                Err(also) => output::warn(format_args!("{also:#}")),
+                Ok(()) if kill_switch.is_some() => warn_of_kill_switch(name),
+                Ok(()) => {}
+            }
+            return Err(error.context(format!("{name} is not up")));
+        }
+    };
+    drop(host);
+    output::note(format_args!("{name} is up"));
+    drop(config);
+    if foreground { supervise(target, child, signals) } else { Ok(()) }
+}
+
+fn start(
+    name: &str,
+    config: &Config,
+    plan: Plan,
+    host: &mut Host,
+    foreground: bool,
+    signals: &mut Signals,
+) -> Result<Child> {
+    let mut go_on = || match signals.pending().next() {
+        Some(_) => bail!("interrupted"),
+        None => Ok(()),
+    };
+    let mut child = daemon::command()?.args(foreground.then_some("-f")).arg(name).spawn()?;
+    if !foreground {
+        child.wait()?;
+    }
+    let mut client = daemon::connect(&mut child, &uapi::socket_path(name))?;
+    go_on()?;
+    hooks(name, "PreUp", &config.interface.pre_up)
+        .try_for_each(|ran| ran.and_then(|()| go_on()))?;
+    client.apply(&request(config, &plan))?;
+    names::seed(&mut client, config, &plan.resolved)?;
+    host.converge(plan)?;
+    go_on()?;
+    hooks(name, "PostUp", &config.interface.post_up)
+        .try_for_each(|ran| ran.and_then(|()| go_on()))?;
+    Ok(child)
+}
+
+/// A signal is a `down`. The daemon's death is not: it must leave the kill switch on.
+fn supervise(target: &Target, mut child: Child, mut signals: Signals) -> Result<()> {
+    let name = &target.name;
+    signals.add_signal(SIGCHLD)?;
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        output::warn(format_args!("cannot tell systemd that {name} is up: {error}"));
+    }
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        if signals.wait().any(|signal| signal != SIGCHLD) {
+            take_down(target, &mut Host::lock(name)?, Unsaved::GoOn)?;
+            return child.wait().map(drop).context("cannot wait for the daemon");
+        }
+    };
+    let mut host = Host::lock(name)?;
+    // Someone may have run `down` and `up` by now.
+    if !daemon::is_running(name) {
+        let kill_switch = host.current().and_then(Plan::kill_switch);
+        kill_switch.iter().for_each(|_| warn_of_kill_switch(name));
+        daemon::stop(name)?;
+        host.clear(kill_switch)?;
+    }
+    ensure!(status.success(), "the daemon of {name} died ({status})");
+    Ok(())
+}
+
+fn warn_of_kill_switch(name: &str) {
+    output::warn(format_args!("the kill switch of {name} stays on until `pqwg down`"));
+}
