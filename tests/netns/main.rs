@@ -4,3 +4,12 @@
 
 #[allow(dead_code, reason = "a toolbox")]
 mod lab;
+
+mod demo;
+mod endpoints;
+mod full_tunnel;
+mod guides;
+mod reload;
+mod status;
+mod suites;
+mod up_down;

@@ -1,0 +1,129 @@
+//! What a running interface tells its operator, and nobody else.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nix::sys::signal::Signal;
+use pqwg_daemon::Problem;
+use pqwg_proto::{Protocol, Suite};
+
+use crate::lab::{self, Tunnel, assert_has, eventually};
+
+#[test]
+fn the_latest_handshake_and_the_suite_are_those_of_a_real_session() {
+    lab::run(&[], || {
+        let suite: Suite = "mlkem1024-x25519".parse().unwrap();
+        let tunnel = Tunnel::new(suite);
+        let client = &tunnel.client;
+        let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        let latest =
+            || client.sh("pqwg show wg0 latest-handshakes | cut -f 2").parse::<u64>().unwrap();
+
+        client.sh("pqwg up wg0");
+        assert!(!client.answers_soon("10.7.0.1"));
+        assert_eq!((latest(), client.peer("wg0").session), (0, None));
+
+        let start = now();
+        tunnel.server.sh("pqwg up wg0");
+        client.reach("10.7.0.1");
+        let latest = latest();
+        assert!((start..=now()).contains(&latest), "{latest}");
+        assert_eq!(client.peer("wg0").session, Some(Protocol::PostQuantum(suite)));
+
+        // A new private key ends the session, and leaves the configured suite as it was.
+        client.sh("pqwg genkey > key; pqwg set wg0 private-key key");
+        assert_eq!(client.peer("wg0").session, None);
+    });
+}
+
+#[test]
+fn a_peer_whose_clock_went_back_is_named_and_can_be_let_in() {
+    lab::run(&["faketime"], || {
+        let Tunnel { server, client, .. } = Tunnel::default();
+        server.sh("pqwg up wg0");
+        let mut fast = client.spawn("exec faketime --exclude-monotonic -f +1h pqwg up -f wg0");
+        client.reach("10.7.0.1");
+        client.sh("pqwg down wg0");
+        fast.wait();
+
+        client.sh("pqwg up wg0");
+        eventually("the server says why", || {
+            assert!(!client.answers_soon("10.7.0.1"));
+            server.peer("wg0").problem == Some(Problem::ClockWentBack)
+        });
+        assert_has(server.sh("pqwg show wg0"), "clock went back");
+        server.append("CheckTimestamp = false");
+        server.sh("pqwg reload wg0");
+        client.reach("10.7.0.1");
+    });
+}
+
+#[test]
+fn stock_wg_shows_the_interface_and_sets_a_peer_by_fingerprint() {
+    lab::run(&["wg"], || {
+        let Tunnel { server, client, client_keys, .. } = Tunnel::connected();
+        let fingerprint = client_keys.fingerprint;
+        let shown = server.sh("wg show");
+        for part in [
+            &format!("peer: {fingerprint}"),
+            "listening port: 51820",
+            "10.7.0.2/32",
+            "latest handshake",
+        ] {
+            assert_has(&shown, part);
+        }
+        server.sh(format!(
+            "wg set wg0 peer {fingerprint} persistent-keepalive 9 allowed-ips 10.7.0.2/32"
+        ));
+        let peer = server.peer("wg0");
+        assert_eq!((peer.persistent_keepalive, peer.allowed_ips.len(), peer.handshakes), (9, 1, 1));
+        client.ping("10.7.0.1");
+    });
+}
+
+#[test]
+fn other_users_cannot_use_the_control_socket() {
+    lab::run(&["root", "setpriv"], || {
+        let Tunnel { server, client: _client, .. } = Tunnel::default();
+        let mut daemon =
+            server.spawn("umask 0; exec pqwg daemon -f --config /etc/pqwg/wg0.conf wg0");
+        eventually("the daemon listens", || server.is_running("wg0"));
+        let nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups pqwg";
+        server.sh(format!("{nobody} --version"));
+        assert_has(server.fails(format!("{nobody} showconf wg0")), "not permitted");
+        server.fails(format!("{nobody} down wg0"));
+
+        // The daemon checks for itself, whatever the file's mode has become.
+        server.sh("chmod 777 /run/wireguard /run/wireguard/wg0.sock");
+        server.fails(format!("{nobody} showconf wg0"));
+        server.fails(format!("{nobody} set wg0 listen-port 1234"));
+        assert_eq!(server.status("wg0").listen_port, 51820);
+        daemon.signal(Signal::SIGTERM);
+        assert!(daemon.wait().success());
+    });
+}
+
+#[test]
+fn metrics_are_served_only_when_asked_for() {
+    lab::run(&[], || {
+        let Tunnel { server, client, server_keys, .. } = Tunnel::connected();
+        let connect = || server.enter(|| TcpStream::connect("127.0.0.1:9586"));
+        assert!(connect().is_err());
+        server.add_to_interface("MetricsListen = 127.0.0.1:9586");
+        server.sh("pqwg reload wg0");
+        client.ping("10.7.0.1");
+
+        let (mut stream, mut reply) = (connect().unwrap(), String::new());
+        stream
+            .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            .unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+        let handshakes = reply
+            .lines()
+            .find(|line| line.contains("handshakes_total{") && line.contains("\"client\""));
+        assert!(handshakes.is_some_and(|line| line.ends_with(" 1")), "{reply}");
+        assert!(!reply.contains(server_keys.private.trim_start_matches("pqwg-secret:")));
+    });
+}

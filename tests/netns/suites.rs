@@ -1,0 +1,59 @@
+//! Every suite connects.
+
+use pqwg_proto::{Protocol, Suite};
+
+use crate::lab::{self, PATIENCE, Tunnel};
+
+#[test]
+fn every_suite_connects_over_ipv4() {
+    lab::run(&[], || {
+        for suite in Suite::all() {
+            let tunnel = Tunnel::new(suite);
+            tunnel.up();
+            tunnel.client.ping("10.7.0.1");
+            tunnel.server.ping("fd07::2");
+            tunnel.client.transfer(&tunnel.server, "10.7.0.1", 1 << 20);
+            assert_eq!(tunnel.server.peer("wg0").session, Some(Protocol::PostQuantum(suite)));
+        }
+    });
+}
+
+#[test]
+fn every_suite_connects_over_the_smallest_ipv6_path_without_fragments() {
+    lab::run(&["nft"], || {
+        for suite in Suite::all() {
+            let tunnel = Tunnel::new(suite);
+            let Tunnel { server, client, .. } = &tunnel;
+            for (host, device) in [(server, "client"), (client, "server")] {
+                // Ahead of reassembly, which is at -400.
+                host.sh(format!(
+                    "ip link set {device} mtu 1280
+                     nft 'add table ip6 path
+                          add chain ip6 path in {{ type filter hook prerouting priority -450; }}
+                          add rule ip6 path in exthdr frag exists drop'"
+                ));
+            }
+            client.edit("wg0", "192.0.2.1", "[2001:db8::1]");
+            let mut wire = server.capture("client");
+            tunnel.up();
+
+            client.ping("10.7.0.1");
+            server.ping("fd07::2");
+            assert!(client.try_ping("10.7.0.1", 1200 - 28, PATIENCE), "{suite}");
+            let packets = wire.take();
+            assert!(packets.iter().all(|packet| !packet.is_fragment), "{suite}");
+            let hellos = packets
+                .iter()
+                .filter_map(|packet| packet.udp())
+                .filter(|(.., data)| data[0] == 0x11);
+            let sizes: Vec<_> = hellos.map(|(.., data)| data.len()).collect();
+            assert!(sizes.starts_with(&suite.init_hello_sizes()), "{suite}: {sizes:?}");
+            if suite == Suite::default() {
+                assert!(
+                    !client.try_ping("2001:db8::1", 2000, PATIENCE / 60),
+                    "fragments get through"
+                );
+            }
+        }
+    });
+}

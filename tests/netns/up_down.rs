@@ -1,0 +1,277 @@
+//! `up` and `down` leave the host as they found it.
+
+use std::os::unix::net::UnixDatagram;
+
+use nix::sys::signal::{Signal, kill};
+
+use crate::lab::{self, Host, PATIENCE, Tunnel, assert_has, eventually};
+
+const SOURCE_MARKS: &str = "net/ipv4/conf/all/src_valid_mark";
+
+/// All that `up` may change. Link-local routes are left out, since they come in their own time.
+pub fn snapshot(host: &Host) -> String {
+    host.sh(format!(
+        "ip -brief link; ip -4 rule; ip -6 rule; ip route show table all | grep -v fe80
+         if command -v nft; then nft --stateless list ruleset; fi
+         cat /etc/resolv.conf /proc/sys/{SOURCE_MARKS}; ls -A /run/wireguard || true"
+    ))
+}
+
+/// A client with everything that `up` can do, not yet up, and how its host looks.
+fn road_warrior() -> (Tunnel, String) {
+    let tunnel = Tunnel::default();
+    tunnel.route_everything();
+    tunnel.client.install_resolvconf();
+    tunnel.client.sysctl(SOURCE_MARKS, "0");
+    tunnel.client.add_to_interface("DNS = 10.7.0.1, corp.example\nKillSwitch = true");
+    tunnel.server.sh("pqwg up wg0");
+    let before = snapshot(&tunnel.client);
+    (tunnel, before)
+}
+
+#[test]
+fn down_restores_the_host_even_after_the_daemon_was_killed() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        for killed in [false, true] {
+            client.sh("pqwg up wg0");
+            client.ping("10.7.0.1");
+            for part in [
+                "lookup 51820",
+                "table inet pqwg-wg0",
+                "nameserver 10.7.0.1\nsearch corp.example\n1",
+            ] {
+                assert_has(snapshot(&client), part);
+            }
+            assert_has(client.fails("pqwg up wg0"), "up already");
+            if killed {
+                client.kill_daemon("wg0");
+            }
+            client.sh("pqwg down wg0");
+            assert_eq!(snapshot(&client), before);
+        }
+        assert_has(client.fails("pqwg down wg0"), "not up");
+    });
+}
+
+#[test]
+fn down_needs_neither_the_config_nor_hooks_that_work() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        client.add_to_interface("PreDown = false\nPostDown = touch ran");
+        assert_has(client.sh("pqwg up wg0; pqwg down wg0 2>&1"), "PreDown number 1");
+        assert!(client.exists("ran"));
+        assert_has(
+            client.sh("pqwg up wg0; rm /etc/pqwg/wg0.conf; pqwg down wg0 2>&1"),
+            "skipping hooks",
+        );
+        assert_eq!(snapshot(&client), before);
+    });
+}
+
+#[test]
+fn a_failed_up_undoes_itself() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        let good = client.read("/etc/pqwg/wg0.conf");
+        let _taken = client.udp("0.0.0.0:4000");
+        let failures = [
+            ("PreUp = false", "PreUp number 1"),
+            ("ListenPort = 4000", "4000"),
+            ("Address = ff02::1", "ff02::1"),
+            ("PostUp = true\nPostUp = false", "PostUp number 2"),
+        ];
+        for (line, cause) in failures {
+            client.configure("wg0", &good);
+            client.add_to_interface(line);
+            assert_has(client.fails("pqwg up wg0"), cause);
+            assert_eq!(snapshot(&client), before, "{line}");
+        }
+    });
+}
+
+#[test]
+fn an_interrupted_up_undoes_itself_and_a_killed_one_is_undone_by_down() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        client.add_to_interface("PostUp = touch reached; sleep 60");
+        for signal in [Signal::SIGINT, Signal::SIGKILL] {
+            let mut up = client.spawn("exec pqwg up wg0");
+            eventually("the hook runs", || client.exists("reached"));
+            up.signal(signal);
+            assert!(!up.wait().success());
+            client.sh(if signal == Signal::SIGKILL {
+                "rm reached; pqwg down wg0"
+            } else {
+                "rm reached"
+            });
+            assert_eq!(snapshot(&client), before, "{signal}");
+        }
+    });
+}
+
+#[test]
+fn what_the_host_cannot_do_is_refused_before_any_change() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        client.hide("nft");
+        client.hide("iptables");
+        client.add_to_interface("PreUp = touch ran");
+        assert_has(client.sh("pqwg check wg0"), "valid");
+        let (good, before) = (client.read("/etc/pqwg/wg0.conf"), snapshot(&client));
+        let refusals = [
+            ("[Peer]", "DNS = 10.7.0.1\n[Peer]", "resolvconf"),
+            ("[Peer]", "KillSwitch = true\n[Peer]", "nftables"),
+            ("[Peer]", "MTU = 1000\n[Peer]", "1280"),
+            ("[Peer]", "Table = nowhere\n[Peer]", "rt_tables"),
+            ("fd07::/64", "::/0", "nftables"),
+            ("fd07::/64", "192.0.2.0/24", "already routes 192.0.2.0/24"),
+            ("fd07::/64", "fd07::/129", "wg0.conf:8"),
+        ];
+        for (old, new, cause) in refusals {
+            client.configure("wg0", good.replace(old, new));
+            assert_has(client.fails("pqwg check wg0"), cause);
+            assert_has(client.fails("pqwg up wg0"), cause);
+            assert_eq!(snapshot(&client), before, "{new}");
+        }
+        assert!(!client.exists("ran"));
+    });
+}
+
+#[test]
+fn a_read_only_sysctl_is_fine_when_right_and_named_when_wrong() {
+    lab::run(&["nft", "mount"], || {
+        for value in ["0", "1"] {
+            let (Tunnel { client, server: _server, .. }, _) = road_warrior();
+            client.sysctl(SOURCE_MARKS, value);
+            client.sh("mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys");
+            let before = snapshot(&client);
+            if value == "1" {
+                client.sh("pqwg up wg0");
+                client.ping("10.7.0.1");
+                client.sh("pqwg down wg0");
+            } else {
+                assert_has(client.fails("pqwg up wg0"), "net.ipv4.conf.all.src_valid_mark=1");
+            }
+            assert_eq!(snapshot(&client), before);
+        }
+    });
+}
+
+#[test]
+fn deleted_policy_rules_come_back_until_a_reload_drops_them() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, _) = road_warrior();
+        let rules = || client.sh("ip -4 rule; ip -6 rule");
+        let without = rules();
+        client.sh("pqwg up wg0");
+        let with = rules();
+        for _ in 0..2 {
+            client.sh(
+                "ip -4 rule del table 51820; ip -6 rule del pref 32764; ip -4 rule del pref 32764",
+            );
+            eventually("the rules are back", || rules() == with);
+        }
+        client.edit("wg0", "0.0.0.0/0, ::/0", "10.7.0.0/24");
+        client.sh("pqwg reload wg0");
+        client.ping("10.7.0.1");
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        assert_eq!(rules(), without);
+    });
+}
+
+#[test]
+fn two_full_tunnels_share_the_host_and_leave_in_any_order() {
+    lab::run(&["nft"], || {
+        let tunnel = Tunnel::default();
+        let client = &tunnel.client;
+        tunnel.route_everything();
+        client.sysctl(SOURCE_MARKS, "0");
+        client.configure(
+            "a+b=c.d",
+            client.read("/etc/pqwg/wg0.conf").replace("7.0.2", "8.0.2").replace("fd07", "fd08"),
+        );
+        let before = snapshot(client);
+        client.sh("pqwg up wg0; pqwg up a+b=c.d; pqwg down wg0");
+        assert_eq!(client.status("a+b=c.d").fwmark, 51821);
+        assert_eq!(client.sh(format!("cat /proc/sys/{SOURCE_MARKS}")), "1");
+        client.sh("pqwg down a+b=c.d");
+        assert_eq!(snapshot(client), before);
+    });
+}
+
+#[test]
+fn hooks_run_in_order_and_know_the_interface() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        for hook in ["PostDown", "PreDown", "PostUp", "PreUp"] {
+            client.add_to_interface(&format!(
+                "{hook} = echo {hook} %i '#'$(ip -4 -oneline address show dev %i | wc -l) >> log"
+            ));
+        }
+        client
+            .sh("cp /etc/pqwg/wg0.conf office.conf; pqwg up ./office.conf; pqwg down office.conf");
+        assert_eq!(
+            client.read("log"),
+            "PreUp office #0\nPostUp office #1\nPreDown office #1\nPostDown office #0\n"
+        );
+    });
+}
+
+#[test]
+fn systemd_resolved_is_told_to_send_every_lookup_through_the_tunnel() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        client.install_resolved();
+        client.add_to_interface("DNS = 10.7.0.1, fd07::1, corp.example");
+        client.sh("pqwg up wg0; sed -i /^DNS/d /etc/pqwg/wg0.conf; pqwg reload wg0");
+        assert_eq!(
+            client.read("/run/resolvectl.log"),
+            "-- dns wg0 10.7.0.1 fd07::1\n-- domain wg0 corp.example ~.\n-- revert wg0\n"
+        );
+    });
+}
+
+#[test]
+fn save_config_keeps_what_was_set_at_run_time() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        client.add_to_interface("SaveConfig = true");
+        client.sh("pqwg up wg0; pqwg set wg0 peer server persistent-keepalive 17; pqwg down wg0; pqwg up wg0");
+        assert_eq!(client.peer("wg0").persistent_keepalive, 17);
+        assert_has(client.sh("ip address show dev wg0"), "10.7.0.2/24");
+    });
+}
+
+#[test]
+fn in_the_foreground_a_signal_is_a_down_and_a_crash_keeps_the_kill_switch() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        let systemd = client.enter(|| UnixDatagram::bind("/run/notify")).unwrap();
+        systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+        let start = || {
+            let service = client.spawn("NOTIFY_SOCKET=/run/notify exec pqwg up -f wg0");
+            let mut message = [0; 64];
+            let len = systemd.recv(&mut message).unwrap();
+            assert_eq!(message[..len].trim_ascii(), b"READY=1");
+            client.ping("10.7.0.1");
+            service
+        };
+
+        let mut service = start();
+        client.kill_daemon("wg0");
+        assert!(!service.wait().success());
+        assert_has(snapshot(&client), "kill-switch");
+        assert_eq!(client.sh("cat /etc/resolv.conf"), "nameserver 127.0.0.1");
+
+        let mut service = start();
+        kill(service.pid(), Signal::SIGTERM).unwrap();
+        assert!(service.wait().success());
+        assert_eq!(snapshot(&client), before);
+
+        let mut service = start();
+        client.sh("pqwg down wg0");
+        assert!(service.wait().success());
+        assert_eq!(snapshot(&client), before);
+    });
+}
