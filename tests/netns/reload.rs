@@ -169,7 +169,7 @@ fn the_next_handshake_uses_a_changed_private_key() {
     });
 }
 
-/// The peers are classical, whose keys are any 32 bytes: making as many others takes minutes.
+/// The peers are classical, which keeps the file a sixth of the size.
 #[test]
 fn the_largest_config_loads_while_traffic_goes_on() {
     lab::run(&[], || {

@@ -70,6 +70,34 @@ fn down_needs_neither_the_config_nor_hooks_that_work() {
 }
 
 #[test]
+fn down_ends_a_daemon_that_hangs() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        client.sh("pqwg up wg0");
+        kill(client.daemon_pid("wg0"), Signal::SIGSTOP).unwrap();
+        client.sh("pqwg down wg0");
+        assert_eq!(snapshot(&client), before);
+    });
+}
+
+#[test]
+fn commands_at_once_take_turns() {
+    lab::run(&["nft"], || {
+        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
+        let at_once = |command: &str| {
+            client.sh(format!(
+                "for i in 1 2 3 4; do (pqwg {command} wg0 && echo done) & done | wc -l"
+            ))
+        };
+        assert_eq!(at_once("up"), "1");
+        assert_eq!(at_once("reload"), "4");
+        client.ping("10.7.0.1");
+        assert_eq!(at_once("down"), "1");
+        assert_eq!(snapshot(&client), before);
+    });
+}
+
+#[test]
 fn a_failed_up_undoes_itself() {
     lab::run(&["nft"], || {
         let (Tunnel { client, server: _server, .. }, before) = road_warrior();
@@ -134,6 +162,9 @@ fn what_the_host_cannot_do_is_refused_before_any_change() {
             assert_has(client.fails("pqwg up wg0"), cause);
             assert_eq!(snapshot(&client), before, "{new}");
         }
+        client.configure("server", good);
+        assert_has(client.fails("pqwg check server"), "another program has a device");
+        assert_has(client.fails("pqwg up server"), "another program has a device");
         assert!(!client.exists("ran"));
     });
 }
@@ -265,6 +296,9 @@ fn in_the_foreground_a_signal_is_a_down_and_a_crash_keeps_the_kill_switch() {
         assert_eq!(client.sh("cat /etc/resolv.conf"), "nameserver 127.0.0.1");
 
         let mut service = start();
+        client.append("PersistentKeepalive = 17");
+        kill(service.pid(), Signal::SIGHUP).unwrap();
+        eventually("it has reloaded", || client.peer("wg0").persistent_keepalive == 17);
         kill(service.pid(), Signal::SIGTERM).unwrap();
         assert!(service.wait().success());
         assert_eq!(snapshot(&client), before);

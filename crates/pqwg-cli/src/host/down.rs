@@ -1,9 +1,10 @@
 //! `pqwg down`.
 
 use anyhow::{Result, ensure};
+use pqwg_daemon::Request;
 use pqwg_daemon::config::Config;
 use pqwg_daemon::host::Host;
-use pqwg_daemon::uapi::{Client, ClientError};
+use pqwg_daemon::uapi::{self, Client, ClientError};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -22,13 +23,14 @@ pub(super) enum Unsaved {
 pub(crate) fn down(target: &Target) -> Result<()> {
     let name = &target.name;
     let mut host = Host::lock(name)?;
-    if let Err(foreign @ ClientError::Foreign(_)) =
-        Client::connect(name).and_then(|mut client| client.apply(&Default::default()))
-    {
-        return Err(foreign.into());
+    if host.current().is_none() {
+        // `up` did not start this. Any pqwg daemon may be stopped, but no other WireGuard.
+        ensure!(uapi::socket_path(name).exists(), "{name} is not up");
+        let answer = Client::connect(name).and_then(|mut client| client.apply(&Request::default()));
+        if let Err(error @ (ClientError::Foreign(_) | ClientError::Permission(_))) = answer {
+            return Err(error.into());
+        }
     }
-    let has_socket = pqwg_daemon::uapi::socket_path(name).exists();
-    ensure!(host.current().is_some() || has_socket, "{name} is not up");
     // The tunnel may be carrying the very session that asked for this.
     let _ignored = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     take_down(target, &mut host, Unsaved::StayUp)

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use down::down;
 use pqwg_daemon::config::Config;
 use pqwg_daemon::host::{self, Host, Plan, Settings};
+use pqwg_daemon::uapi::{Client, ClientError};
 use pqwg_daemon::{Mode, Request};
 pub(crate) use reload::{reload, reload_if_up};
 pub(crate) use up::up;
@@ -28,6 +29,7 @@ pub(crate) struct Interface {
 /// Makes every check that `up` makes, and changes nothing.
 pub(crate) fn check(target: &Target) -> Result<()> {
     let config = load(target)?;
+    refuse_foreign_device(&target.name)?;
     // Without root the journal is unreadable, and a fresh start is the best guess.
     let current = Host::peek(&target.name).unwrap_or_default();
     plan(target, &config, current.as_ref())?;
@@ -43,6 +45,15 @@ fn load(target: &Target) -> Result<Config> {
         target.path.display()
     );
     Ok(config)
+}
+
+fn refuse_foreign_device(name: &str) -> Result<()> {
+    let has_no_daemon = matches!(Client::connect(name), Err(ClientError::NotRunning(_)));
+    ensure!(
+        !(has_no_daemon && host::device(name).is_some()),
+        "another program has a device called {name}; give the config another name"
+    );
+    Ok(())
 }
 
 fn plan(target: &Target, config: &Config, current: Option<&Plan>) -> Result<Plan> {

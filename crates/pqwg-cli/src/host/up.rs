@@ -4,14 +4,14 @@ use std::process::Child;
 
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_daemon::config::Config;
-use pqwg_daemon::host::{self, Host, Plan};
+use pqwg_daemon::host::{Host, Plan};
 use pqwg_daemon::uapi;
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::down::{Unsaved, take_down};
-use super::{daemon, hooks, load, names, plan, request};
+use super::{daemon, hooks, load, names, plan, refuse_foreign_device, reload, request};
 use crate::output;
 use crate::target::Target;
 
@@ -24,10 +24,7 @@ pub(crate) fn up(target: &Target, foreground: bool) -> Result<()> {
         !daemon::is_running(name),
         "{name} is up already; `pqwg reload` applies changes to its file"
     );
-    ensure!(
-        host::device(name).is_none(),
-        "another program has a device called {name}; rename the file"
-    );
+    refuse_foreign_device(name)?;
 
     // A daemon that died leaves routing and DNS that lead nowhere, and perhaps a kill switch.
     let leftover = host.current().map(Plan::notes);
@@ -82,7 +79,7 @@ fn start(
     Ok(child)
 }
 
-/// A signal is a `down`. The daemon's death is not: it must leave the kill switch on.
+/// SIGINT or SIGTERM is a `down`. The daemon's death is not: it must leave the kill switch on.
 fn supervise(target: &Target, mut child: Child, mut signals: Signals) -> Result<()> {
     let name = &target.name;
     signals.add_signal(SIGCHLD)?;
@@ -93,9 +90,15 @@ fn supervise(target: &Target, mut child: Child, mut signals: Signals) -> Result<
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        if signals.wait().any(|signal| signal != SIGCHLD) {
+        let arrived: Vec<_> = signals.wait().collect();
+        if arrived.contains(&SIGINT) || arrived.contains(&SIGTERM) {
             take_down(target, &mut Host::lock(name)?, Unsaved::GoOn)?;
             return child.wait().map(drop).context("cannot wait for the daemon");
+        }
+        if arrived.contains(&SIGHUP)
+            && let Err(error) = reload(target)
+        {
+            output::warn(format_args!("{error:#}"));
         }
     };
     let mut host = Host::lock(name)?;

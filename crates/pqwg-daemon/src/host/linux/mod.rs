@@ -240,7 +240,8 @@ pub(super) fn watch(name: &str) -> io::Result<()> {
         // One repair answers a burst, and a program that keeps deleting cannot make us spin.
         std::thread::sleep(Duration::from_millis(20));
         while events.recv(&mut Vec::with_capacity(1), libc::MSG_DONTWAIT).is_ok() {}
-        if let Err(error) = restore_rules(name) {
+        let mut attempts = std::iter::repeat_with(|| restore_rules(name));
+        if let Some(Err(error)) = attempts.find(|result| !matches!(result, Err(Error::Busy(_)))) {
             log::warn!("policy rules may be missing: {error}");
         }
     }

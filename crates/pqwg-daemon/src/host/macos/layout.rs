@@ -93,6 +93,11 @@ pub(super) fn mtu(ifconfig: &str) -> Option<u32> {
     ifconfig.split_whitespace().skip_while(|&word| word != "mtu").nth(1)?.parse().ok()
 }
 
+/// Reads the device from the output of `route -n get`.
+pub(super) fn routed_through(route: &str) -> Option<&str> {
+    route.lines().find_map(|line| line.trim().strip_prefix("interface: "))
+}
+
 /// The command that adds or removes an item. No word of it holds a space.
 pub(super) fn command(item: &Item, add: bool, device: &str) -> Option<String> {
     let family = |address: IpAddr| if address.is_ipv6() { "inet6" } else { "inet" };
@@ -224,7 +229,8 @@ default            fe80::1%en0        UGcg                  en0
     }
 
     #[test]
-    fn the_mtu_is_read_from_ifconfig() {
+    fn the_output_of_ifconfig_and_route_is_understood() {
+        assert_eq!(routed_through("   route to: 10.0.0.0\n  interface: utun4\n"), Some("utun4"));
         assert_eq!(mtu("en0: flags=8863<UP,BROADCAST> mtu 1492\n\tether 0:1:2:3:4:5"), Some(1492));
     }
 }

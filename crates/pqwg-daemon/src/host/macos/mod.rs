@@ -67,27 +67,34 @@ pub(super) fn apply(name: &str, step: &Step<'_>) -> Result<(), Error> {
     let device = device(name).unwrap_or_else(|| name.to_owned());
     let backup = journal_dir().join(format!("{name}.dns"));
     let networksetup = &mut |args: &[&str]| tool::run("networksetup", args, "");
-    let run = |item, add| {
-        let Some(command) = layout::command(item, add, &device) else { return Ok(()) };
-        let mut words = command.split(' ');
-        let program = words.next().unwrap_or_default();
-        tool::run(program, &words.collect::<Vec<_>>(), "").map(drop)
-    };
     step.items().iter().try_for_each(|item| match item {
         Item::Dns(wanted) if add => dns::set(networksetup, &backup, wanted),
         Item::Dns(_) => dns::restore(networksetup, &backup),
-        _ => match run(item, add) {
-            // Adding what is there, or removing what is not.
-            Err(Error::Tool { cause, .. })
-                if ["File exists", "not in table", "assign requested address"]
-                    .iter()
-                    .any(|harmless| cause.contains(harmless)) =>
-            {
-                Ok(())
+        Item::Route { prefix, .. } if add => {
+            change(item, add, &device)?;
+            // A route that was there already may be ours, or another tunnel's.
+            let family = if prefix.addr().is_ipv6() { "-inet6" } else { "-inet" };
+            let found = tool::run("route", &["-n", "get", family, &prefix.to_string()], "")?;
+            match layout::routed_through(&found) {
+                Some(other) if other != device => Err(Error::RouteTaken(*prefix)),
+                _ => Ok(()),
             }
-            result => result,
-        },
+        }
+        _ => change(item, add, &device),
     })
+}
+
+fn change(item: &Item, add: bool, device: &str) -> Result<(), Error> {
+    const ALREADY_SO: [&str; 3] = ["File exists", "not in table", "assign requested address"];
+    let Some(command) = layout::command(item, add, device) else { return Ok(()) };
+    let mut words = command.split(' ');
+    let program = words.next().unwrap_or_default();
+    match tool::run(program, &words.collect::<Vec<_>>(), "") {
+        Err(Error::Tool { cause, .. }) if ALREADY_SO.iter().any(|text| cause.contains(text)) => {
+            Ok(())
+        }
+        result => result.map(drop),
+    }
 }
 
 /// Keeps host routes and DNS right as the Mac moves between networks.
