@@ -1,4 +1,4 @@
-//! Reproduces vectors.json, which comes from a separate implementation of the specification.
+//! Reproduces the handshake vectors. Suites 1 to 5 come from a separate implementation of the specification.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -23,12 +23,22 @@ pub(super) fn record_seal(ck: &[u8; 32], h: &[u8; 32]) {
 
 #[test]
 fn handshake_vectors_are_reproduced() {
-    let cases: Vec<Value> = serde_json::from_str(include_str!("vectors.json")).unwrap();
-    for suite in Suite::all() {
+    reproduce(include_str!("vectors.json"), Suite::all().filter(|suite| suite.number() != 6));
+}
+
+/// This code made the file, from the inputs of suite 3's cases. So it shows only that nothing has changed since.
+#[test]
+fn our_own_vectors_for_suite_6_are_reproduced() {
+    reproduce(include_str!("vectors-suite-6.json"), Suite::from_number(6).into_iter());
+}
+
+/// Each suite has one case with a psk and one without.
+fn reproduce(file: &str, suites: impl Iterator<Item = Suite>) {
+    let cases: Vec<Value> = serde_json::from_str(file).unwrap();
+    for suite in suites {
         let cases: Vec<_> = cases.iter().filter(|case| case["suite"] == suite.name()).collect();
-        if suite.number() <= 5 {
-            assert_eq!(cases.len(), 2, "{suite}");
-        }
+        let lack_psk: Vec<_> = cases.iter().map(|case| case["preshared_key"].is_null()).collect();
+        assert_eq!(lack_psk, [true, false], "{suite}");
         for case in cases {
             assert_eq!(&run(suite, case), case, "{suite}");
         }
