@@ -43,7 +43,7 @@ enum Attempt {
 
 pub(super) struct Initiation {
     index: Index,
-    initiator: Arc<Initiator>,
+    pub(super) initiator: Arc<Initiator>,
     datagrams: Vec<Vec<u8>>,
     first_sent: Moment,
     repeats: &'static [u64],
@@ -167,11 +167,15 @@ impl Device {
         }
         if series.settled || now >= series.give_up_at {
             if !series.settled {
-                self.data
-                    .count_drops(DropReason::NoSession, state.peer.link.lock().staged.take().len());
+                // Newer packets stay, and start a series of their own.
+                let dropped = state.peer.link.lock().staged.drop_tried();
+                self.data.count_drops(DropReason::NoSession, dropped);
             }
             state.end_series(&self.data.0);
-        } else if !can_initiate {
+            return;
+        }
+        state.peer.link.lock().staged.mark_tried();
+        if !can_initiate {
             // Getting an endpoint or a key restarts the series.
             series.close_attempt(&self.data.0);
             series.next_attempt_at = series.give_up_at;

@@ -15,6 +15,8 @@ pub(crate) struct StagingBudget(Arc<AtomicUsize>);
 
 pub(crate) struct Staged {
     packets: VecDeque<Vec<u8>>,
+    /// How many of the newest came after the latest attempt at a handshake.
+    untried: usize,
     budget: StagingBudget,
 }
 
@@ -26,22 +28,33 @@ impl StagingBudget {
 
 impl Staged {
     pub(crate) fn new(budget: StagingBudget) -> Self {
-        Self { packets: VecDeque::new(), budget }
+        Self { packets: VecDeque::new(), untried: 0, budget }
     }
 
     /// Queues a packet, and returns how many older ones it pushed out.
     pub(crate) fn push(&mut self, packet: &[u8]) -> usize {
         let mut dropped = 0;
-        while (self.packets.len() >= PACKETS_PER_PEER
-            || self.budget.used() + packet.len() > BUDGET_BYTES)
-            && let Some(oldest) = self.packets.pop_front()
+        while (self.len() >= PACKETS_PER_PEER || self.budget.used() + packet.len() > BUDGET_BYTES)
+            && !self.is_empty()
         {
-            self.budget.0.fetch_sub(oldest.len(), Relaxed);
+            self.drop_oldest(1);
             dropped += 1;
         }
         self.budget.0.fetch_add(packet.len(), Relaxed);
         self.packets.push_back(packet.to_vec());
+        self.untried += 1;
         dropped
+    }
+
+    pub(crate) fn mark_tried(&mut self) {
+        self.untried = 0;
+    }
+
+    /// Drops the packets for which a handshake was attempted, and returns how many.
+    pub(crate) fn drop_tried(&mut self) -> usize {
+        let tried = self.len().saturating_sub(self.untried);
+        self.drop_oldest(tried);
+        tried
     }
 
     pub(crate) fn take(&mut self) -> VecDeque<Vec<u8>> {
@@ -55,6 +68,11 @@ impl Staged {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.packets.is_empty()
+    }
+
+    fn drop_oldest(&mut self, count: usize) {
+        let bytes = self.packets.drain(..count).map(|packet| packet.len()).sum();
+        self.budget.0.fetch_sub(bytes, Relaxed);
     }
 }
 
