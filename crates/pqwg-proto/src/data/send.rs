@@ -50,7 +50,7 @@ impl Shared {
         if let Some(destination) = packet.udp_destination_from(self.local_port.load(Relaxed)) {
             self.with_link(&peer, |link| {
                 if link.endpoint.is_some_and(|endpoint| {
-                    (endpoint.remote.ip(), endpoint.remote.port()) == destination
+                    (endpoint.remote.ip().to_canonical(), endpoint.remote.port()) == destination
                 }) {
                     link.report(Trouble::RoutingLoop);
                     return Err(DropReason::RoutingLoop);
