@@ -75,4 +75,9 @@ impl Indices {
     pub(crate) fn len(&self) -> usize {
         self.slots.len()
     }
+
+    #[cfg(test)]
+    pub(crate) fn all(&self) -> Vec<(Index, Slot)> {
+        self.slots.clone().into_iter().collect()
+    }
 }

@@ -13,6 +13,9 @@ use crate::time::Timestamp;
 use crate::wire::{Header, Index};
 use crate::{DropReason, Endpoint, Now};
 
+/// Covers the frames of the key schedule and X25519. The KEMs scrub their own, which are deeper.
+const SCRUBBED_STACK: usize = 32 << 10;
+
 /// One step of a handshake, which takes some tens to hundreds of microseconds.
 #[must_use = "run it, and give the outcome to `Device::complete`"]
 pub struct Job(pub(super) Box<Work>);
@@ -73,6 +76,14 @@ enum Done {
 impl Job {
     /// Does the work.
     pub fn run(self) -> Outcome {
+        let outcome = self.compute();
+        // Hashing and moving leave copies of keys behind, which an idle thread would keep for good.
+        zeroize::zeroize_stack::<SCRUBBED_STACK>();
+        outcome
+    }
+
+    #[inline(never)]
+    fn compute(self) -> Outcome {
         // Secrets are used where they lie: moving them out of the box would leave an unwiped copy in it.
         let mut work = self.0;
         Outcome(Box::new(match &mut *work {

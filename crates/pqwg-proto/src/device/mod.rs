@@ -6,6 +6,8 @@ mod jobs;
 mod peers;
 mod queue;
 mod responder;
+#[cfg(test)]
+mod tests;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
