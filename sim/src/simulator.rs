@@ -32,7 +32,7 @@ pub struct Tally {
 
 /// The script that a seed stands for.
 pub fn script_from_seed(seed: u64) -> Vec<u8> {
-    let mut script = vec![0; 600];
+    let mut script = vec![0; 400];
     fastrand::Rng::with_seed(seed).fill(&mut script);
     script
 }
@@ -142,7 +142,11 @@ impl<'a> Simulator<'a> {
                 self.revoke_all(host);
                 self.net.change_private_keys(host);
             }
-            107..112 => self.reconnect(host, peer, protocol),
+            107..109 => self.reconnect(host, peer, protocol),
+            109..112 if self.net.hosts[peer].asleep_until <= self.net.time => {
+                self.reconnect(host, peer, protocol);
+                self.reconnect(peer, host, protocol);
+            }
             _ if !self.net.hosts[host].peers.contains_key(&peer) => {}
             112 => {
                 self.checker.revoke(host, peer);
