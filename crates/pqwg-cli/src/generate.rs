@@ -12,7 +12,7 @@ pub(crate) fn run(folder: &Path) -> Result<()> {
     let write = || -> std::io::Result<()> {
         let subfolder =
             |name: &str| fs::create_dir_all(folder.join(name)).map(|()| folder.join(name));
-        for mut program in [crate::Cli::command()] {
+        for mut program in [crate::Cli::command(), pqwg_daemon::program::Args::command()] {
             clap_mangen::generate_to(program.clone(), subfolder("man")?)?;
             let name = program.get_name().to_owned();
             for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {

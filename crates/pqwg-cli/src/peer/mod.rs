@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pqwg_daemon::Status;
-use pqwg_daemon::config::{InterfaceConfig, value};
+use pqwg_daemon::config::{Config, InterfaceConfig, value};
 use pqwg_daemon::uapi::{Client, ClientError};
 use pqwg_proto::{Protocol, PublicKey};
 
@@ -52,7 +52,8 @@ fn change(target: &Target, edit: impl FnOnce(&ConfigFile) -> Result<String>) -> 
     let mut file = ConfigFile::lock(&target.path)?;
     // With SaveConfig the interface is the truth, which a reload of the stale file would undo.
     if file.config.interface.save_config
-        && let Some(status) = running_status(target, &file.config.interface)?
+        && let Some(status) = running_status(target, true)?
+        && has_same_key(&status, &file.config.interface)
     {
         drop(file);
         crate::save_config(target, &status)?;
@@ -61,20 +62,37 @@ fn change(target: &Target, edit: impl FnOnce(&ConfigFile) -> Result<String>) -> 
     let done = edit(&file)?;
     drop(file);
     output::note(done);
-    crate::host::reload_if_up(target).context(
+    apply(target).context(
         "the file is changed, but the running interface is not; mend this and run `pqwg reload`",
     )
 }
 
-/// The status of the file's own interface. Another of the same name has other keys.
-fn running_status(target: &Target, saved: &InterfaceConfig) -> Result<Option<Status>> {
-    let status = match Client::connect(&target.name).and_then(|mut client| client.status(true)) {
-        Err(ClientError::NotRunning(_) | ClientError::Foreign(_)) => return Ok(None),
-        status => status?,
-    };
-    let is_same = status.private_key == saved.private_key
-        && status.classic_private_key == saved.classic_private_key;
-    Ok(is_same.then_some(status))
+fn apply(target: &Target) -> Result<()> {
+    crate::host::reload_if_up(target)?;
+    // Silence here would let a removed peer pass for a revoked one.
+    if let Some(status) = running_status(target, false)?
+        && !has_same_key(&status, &Config::load(&target.path)?.interface)
+    {
+        output::warn(format_args!(
+            "the running {} has another private key than this file, so it was left as it is; \
+             `pqwg reload` applies the file to it",
+            target.name
+        ));
+    }
+    Ok(())
+}
+
+fn running_status(target: &Target, whole_keys: bool) -> Result<Option<Status>> {
+    match Client::connect(&target.name).and_then(|mut client| client.status(whole_keys)) {
+        Err(ClientError::NotRunning(_) | ClientError::Foreign(_)) => Ok(None),
+        status => Ok(Some(status?)),
+    }
+}
+
+/// Whether the interface is the file's own, and not another of the same name.
+fn has_same_key(status: &Status, saved: &InterfaceConfig) -> bool {
+    status.private_key == saved.private_key
+        && (saved.private_key.is_some() || status.classic_private_key == saved.classic_private_key)
 }
 
 fn remove(target: &Target, wanted: &str, file: &ConfigFile) -> Result<String> {

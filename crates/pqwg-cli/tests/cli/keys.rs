@@ -73,6 +73,7 @@ fn man_pages_and_completions_are_generated() {
     let sandbox = Sandbox::new();
     sandbox.ok("generate out");
     assert_has(&sandbox.read("out/man/pqwg-peer-add.1"), r"\-\-full\-tunnel");
+    assert_has(&sandbox.read("out/man/pqwg-daemon.1"), r"\-\-tun\-fd");
     for file in ["bash/pqwg.bash", "zsh/_pqwg", "fish/pqwg.fish"] {
         assert_has(&sandbox.read(&format!("out/{file}")), "syncconf");
     }

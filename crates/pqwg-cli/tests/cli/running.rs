@@ -201,3 +201,17 @@ fn showconf_loads_again_and_names_only_key_files_that_still_hold_the_key() {
     keys.write("laptop.pub", public(4).to_string());
     assert_has(&sandbox.ok("showconf wg0"), &format!("PublicKey = {}", public(3)));
 }
+
+#[test]
+fn a_namesake_with_another_key_is_neither_saved_nor_changed_in_silence() {
+    let (sandbox, requests) = serve(status());
+    sandbox.ok("init wg0 --endpoint vpn.example.com");
+    let own = sandbox.read("wg0.conf") + "SaveConfig = true\n";
+    sandbox.write("wg0.conf", &own);
+    let output = sandbox.feed("peer add wg0 new", "");
+    assert_has(&String::from_utf8_lossy(&output.stderr), "has another private key");
+    success(output);
+    assert!(sandbox.read("wg0.conf").starts_with(&own));
+    assert_eq!(sandbox.config("wg0.conf").peers.len(), 1);
+    assert!(requests.try_recv().is_err());
+}
