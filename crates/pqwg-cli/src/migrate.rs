@@ -40,7 +40,7 @@ pub(crate) fn run(path: &Path) -> Result<()> {
         let mut name = Settings::default();
         name.put_some(Key::Name, candidates.find(|name| taken.insert(name.clone())));
         drop(candidates);
-        document.add(Place::Peer(index), &name);
+        document.add_first(index, &name);
     }
 
     output::print_secret(&document.finish())?;

@@ -47,7 +47,12 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<OutputClosed>() {
         return ExitCode::from(EXIT_BROKEN_PIPE);
     }
-    note(without_typed_keys(&format!("pqwg: {error:#}")));
+    let mut message = format!("pqwg: {error:#}");
+    let is_denied = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+    if error.downcast_ref().is_some_and(is_denied) && !nix::unistd::geteuid().is_root() {
+        message.push_str("; run this as root");
+    }
+    note(without_typed_keys(&message));
     ExitCode::FAILURE
 }
 

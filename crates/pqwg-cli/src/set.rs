@@ -54,9 +54,7 @@ pub(crate) struct ConfArgs {
 }
 
 pub(crate) fn set(args: &Args) -> Result<()> {
-    let status = Client::connect(&args.interface)?.status(false)?;
-    let request = parse(&args.words, &status)?;
-    apply(&args.interface, &request)
+    apply(&args.interface, &parse(args)?)
 }
 
 pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
@@ -89,33 +87,23 @@ fn apply(interface: &str, request: &Request) -> Result<()> {
     Client::connect(interface)?.apply(request).with_context(|| format!("cannot change {interface}"))
 }
 
-fn parse(words: &[String], status: &Status) -> Result<Request> {
+fn parse(args: &Args) -> Result<Request> {
     let mut request = Request::default();
-    let mut words = words.iter().map(String::as_str);
+    let mut status = None;
+    let mut words = args.words.iter().map(String::as_str);
     while let Some(word) = words.next() {
         let mut text = || words.next().context("a value must follow");
         match (word, request.peers.last_mut()) {
-            ("peer", _) => text().and_then(|peer| find_peer(peer, status)).map(|peer| {
-                request.peers.push(peer);
-            }),
+            ("peer", _) => {
+                text().and_then(|peer| find_peer(peer, &args.interface, &mut status)).map(|peer| {
+                    request.peers.push(peer);
+                })
+            }
             (_, Some(peer)) => set_peer(peer, word, text),
             (_, None) => set_interface(&mut request, word, text),
         }
         .with_context(|| word.to_owned())?;
     }
-    let allow_classic = request.allow_classic.unwrap_or(status.allow_classic);
-    let is_classic = |key: &PublicKey| !key.protocol().is_post_quantum();
-    let mut added = request.peers.iter().filter(|peer| !peer.remove);
-    ensure!(
-        allow_classic || !added.any(|peer| peer.public_key.as_ref().is_some_and(is_classic)),
-        "peer: no peer has this fingerprint; give a new peer's whole public key, or for a classical \
-         peer, which is not post-quantum, put `allow-classic true` first"
-    );
-    ensure!(
-        allow_classic || !matches!(request.classic_private_key, Some(Some(_))),
-        "private-key: this is a classical key, which is not post-quantum; make a new one with \
-         `pqwg genkey`, or add `allow-classic true`"
-    );
     Ok(request)
 }
 
@@ -186,32 +174,41 @@ fn set_allowed_ips(peer: &mut PeerChange, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn find_peer(word: &str, status: &Status) -> Result<PeerChange> {
-    let existing = |fingerprint| {
-        let mut change = PeerChange::new(fingerprint);
-        // Should the peer go meanwhile, its fingerprint must not be taken for a classical key.
-        change.update_only = true;
-        change
+/// Only a name needs the status, whose size grows with the number of peers.
+fn find_peer(word: &str, interface: &str, status: &mut Option<Status>) -> Result<PeerChange> {
+    let typed = value::key::<PublicKey>(word);
+    if let Ok(key) = typed {
+        return Ok(by_key(key));
+    }
+    let status = match status {
+        Some(status) => status,
+        None => status.insert(Client::connect(interface)?.status(false)?),
     };
     if let Ok(name) = value::name(word)
         && let Some(peer) = status.peers.iter().find(|peer| peer.name.as_ref() == Some(&name))
     {
-        return Ok(existing(peer.fingerprint));
+        let mut change = PeerChange::new(peer.fingerprint);
+        // Should the peer go meanwhile, its fingerprint must not be taken for a classical key.
+        change.update_only = true;
+        return Ok(change);
     }
-    let file = word.strip_prefix('@').map(absolute).transpose()?;
-    let key: PublicKey = match &file {
-        Some(path) => config::read_secret_file(path).with_context(|| path.display().to_string())?,
-        None if word.contains(':') || word.ends_with('=') => value::key(word)?,
-        None => bail!("no peer is named {word:?}; `pqwg show` lists them"),
-    };
-    let is_known = status.peers.iter().any(|peer| peer.fingerprint == key.fingerprint());
-    if is_known && !key.protocol().is_post_quantum() {
-        return Ok(existing(key.fingerprint()));
+    match (word.strip_prefix('@'), typed) {
+        (Some(file), _) => {
+            let path = absolute(file)?;
+            let mut change = by_key(config::read_secret_file(&path).context(file.to_owned())?);
+            // A pipe is no place to find the key again.
+            let is_kept = change.public_key.is_some() && path.is_file();
+            change.public_key_file = is_kept.then_some(Some(path));
+            Ok(change)
+        }
+        (None, Err(cause)) if word.contains(':') || word.ends_with('=') => bail!(cause),
+        (None, _) => bail!("no peer is named {word:?}; `pqwg show` lists them"),
     }
-    let mut change = PeerChange::from(key);
-    // A pipe is no place to find the key again.
-    change.public_key_file = file.filter(|path| path.is_file()).map(Some);
-    Ok(change)
+}
+
+/// Whether 44 characters are a fingerprint or a classical key is for the daemon to say.
+fn by_key(key: PublicKey) -> PeerChange {
+    if key.protocol().is_post_quantum() { key.into() } else { PeerChange::new(key.fingerprint()) }
 }
 
 /// `None` for an empty file, which is how `wg` removes a key.

@@ -94,6 +94,14 @@ impl<'a> Document<'a> {
         self.splices.push((block.end()..block.end(), text));
     }
 
+    /// Adds lines just below a peer's header.
+    pub(crate) fn add_first(&mut self, index: usize, new: &Settings) {
+        let at = self.block(Place::Peer(index)).header.end;
+        let mut text = SecretBuffer::default();
+        new.write(&mut text, self.newline);
+        self.splices.push((at..at, text));
+    }
+
     pub(crate) fn add_peer(&mut self, new: &Settings) {
         write!(self.appended, "{0}{1}{0}", self.newline, Section::Peer);
         new.write(&mut self.appended, self.newline);

@@ -161,7 +161,7 @@ fn advice(reason: DropReason) -> &'static str {
         DropReason::UnknownPeer => "; add the sender as a peer, if it is yours",
         DropReason::UnusedSuite => "; both ends' public keys must be of one suite",
         DropReason::ClassicRefused => "; it needs AllowClassic and a classical PrivateKey",
-        DropReason::WrongSource | DropReason::NoRoute => "; check AllowedIPs",
+        DropReason::WrongSource => "; check AllowedIPs",
         _ => "",
     }
 }

@@ -78,12 +78,8 @@ type Running = Vec<(String, Status)>;
 
 /// Every interface that answers, and the first failure. Dead and foreign sockets are none.
 fn every_interface() -> Result<(Running, Option<ClientError>)> {
-    let names = uapi::interfaces().with_context(|| {
-        format!(
-            "cannot list {}; run this as root or as the daemon's owner",
-            uapi::run_dir().display()
-        )
-    })?;
+    let names =
+        uapi::interfaces().with_context(|| format!("cannot list {}", uapi::run_dir().display()))?;
     let (mut running, mut failure) = (Vec::new(), None);
     for name in names {
         match Client::connect(&name).and_then(|mut client| client.status(false)) {

@@ -145,11 +145,8 @@ fn set_finds_a_peer_by_name_fingerprint_key_or_file() {
 
 #[test]
 fn a_bad_change_is_never_sent() {
-    let mut status = status();
-    status.allow_classic = false;
-    let (sandbox, requests) = serve(status);
+    let (sandbox, requests) = serve(status());
     let laptop = public(3).fingerprint();
-    sandbox.write("classic.key", PSK);
     sandbox.write(
         "pasted.conf",
         format!("[Interface]\nAllowClassic=true\n[Peer]\nPublicKey={laptop}"),
@@ -158,8 +155,6 @@ fn a_bad_change_is_never_sent() {
         ("set wg0 fwmark 1 listen-port 70000", "listen-port: expected a port"),
         ("set wg0 peer laptop endpoint", "endpoint: a value must follow"),
         ("set wg0 peer nobody remove", "no peer is named"),
-        ("set wg0 private-key classic.key", "not post-quantum"),
-        (&format!("set wg0 peer {}", public(9).fingerprint()), "no peer has this fingerprint"),
         (&format!("set wg0 private-key {SECRET}"), "looks like a key"),
         ("addconf wg0 pasted.conf", "pasted.conf:3: this peer's PublicKey is the fingerprint"),
         ("setconf wg0 /dev/null", "no [Interface]"),
