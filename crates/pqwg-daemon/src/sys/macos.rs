@@ -45,9 +45,10 @@ pub(crate) fn create_tun(name: &str, mtu: u16, _queues: usize, _offload: bool) -
 
 /// Asks the descriptor what it is. Anything but a utun device carries bare packets.
 pub(crate) fn adopt_tun(fd: OwnedFd) -> Tun {
-    // A Unix socket would take the option's number for one of its own.
+    // A Unix socket would take the option's number for one of its own. A kernel control socket
+    // has only a peer's address.
     let is_system = SockRef::from(&fd)
-        .local_addr()
+        .peer_addr()
         .is_ok_and(|address| i32::from(address.family()) == libc::AF_SYSTEM);
     let name = is_system
         .then(|| getsockopt(&fd, sockopt::UtunIfname).ok())

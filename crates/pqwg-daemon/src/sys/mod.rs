@@ -30,7 +30,7 @@ pub(crate) const SLOT_LEN: usize = MAX_RECEIVE + 1 + 5 * 64;
 pub(crate) enum Framing {
     Bare,
     /// Linux with offloads.
-    #[cfg_attr(target_os = "macos", expect(dead_code))]
+    #[cfg_attr(target_os = "macos", allow(dead_code))]
     Virtio,
     /// The address family, as macOS has it.
     #[cfg_attr(target_os = "linux", expect(dead_code))]
