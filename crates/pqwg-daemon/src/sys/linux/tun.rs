@@ -12,6 +12,9 @@ use crate::sys::{Framing, Tun};
 const QUEUE_LEN: u32 = 2048;
 
 pub(crate) fn create_tun(name: &str, mtu: u16, queues: usize, offload: bool) -> io::Result<Tun> {
+    // A device that exists is asked for as single-queue. The kernel then hands over one that was made
+    // for us in advance, and refuses another daemon's, where it would let a further queue join in.
+    let queues = if nix::net::if_::if_nametoindex(name).is_ok() { 1 } else { queues };
     let build = |offload| {
         let builder = DeviceBuilder::new()
             .name(name)
@@ -20,10 +23,6 @@ pub(crate) fn create_tun(name: &str, mtu: u16, queues: usize, offload: bool) -> 
             .multi_queue(queues > 1);
         builder.offload(offload).inherit_enable_state().build_sync()
     };
-    // Attaching to a multi-queue device that exists would succeed, and take a share of its packets.
-    if queues > 1 && nix::net::if_::if_nametoindex(name).is_ok() {
-        return Err(io::Error::from_raw_os_error(libc::EBUSY));
-    }
     let device = build(offload).or_else(|error| if offload { build(false) } else { Err(error) })?;
     let mut tun = adopt_tun(device.as_fd().try_clone_to_owned()?);
     for _ in 1..queues {
