@@ -33,7 +33,9 @@ enum PacketDevice {
 
 /// An interface that runs on threads of its own until it is dropped, or its packet device goes.
 ///
-/// It touches no address, route, signal handler or file, and starts with no keys and no peers.
+/// It touches no address, route or file, and starts with no keys and no peers. Only a preshared key's
+/// command may make it install a signal handler, for SIGCHLD.
+#[derive(Debug)]
 pub struct Tunnel {
     handle: Handle,
     name: Option<String>,

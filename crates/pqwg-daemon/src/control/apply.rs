@@ -8,7 +8,7 @@ use super::peer::Peer;
 use super::plan::{Current, Plan, Planned};
 use super::psk::PskFeed;
 use super::resolve::Resolver;
-use super::{Control, Settings, metrics};
+use super::{Control, Settings};
 use crate::data::Sockets;
 use crate::{EndpointSpec, Error, Request, sys};
 
@@ -43,7 +43,7 @@ impl Control {
         plan.prefixes
             .into_iter()
             .for_each(|(prefix, owner)| self.device.set_allowed_ip(prefix, owner));
-        // As in WireGuard, a peer with our own key is ignored, so that one list can serve a whole mesh.
+        // A new private key may be that of a peer.
         let ourselves: Vec<_> = self.device.public_keys().map(PublicKey::fingerprint).collect();
         plan.removed.into_iter().chain(ourselves).for_each(|peer| self.remove_peer(peer));
         Ok(())
@@ -62,23 +62,28 @@ impl Control {
             ),
             (false, false) => return Err(Error::PortIsFixed),
         };
-        let moves_metrics = new.metrics_listen != old.metrics_listen;
-        let bind_metrics =
-            |address| metrics::bind(address).map_err(|cause| Error::Metrics { address, cause });
-        let listener =
-            new.metrics_listen.filter(|_| moves_metrics).map(bind_metrics).transpose()?;
         let present_mark = if sockets.is_some() { 0 } else { old.mark() };
-        if new.mark() != present_mark {
-            sockets.as_ref().unwrap_or(&self.sockets).set_mark(new.mark()).map_err(Error::Mark)?;
+        let (moves_metrics, old_metrics) =
+            (new.metrics_listen != old.metrics_listen, self.metrics.address());
+        let mut result =
+            if moves_metrics { self.metrics.listen(new.metrics_listen) } else { Ok(()) };
+        if result.is_ok() && new.mark() != present_mark {
+            result =
+                sockets.as_ref().unwrap_or(&self.sockets).set_mark(new.mark()).map_err(Error::Mark);
         }
+        if result.is_err()
+            && moves_metrics
+            && let Err(error) = self.metrics.listen(old_metrics)
+        {
+            self.settings.metrics_listen = None;
+            log::warn!("{error}");
+        }
+        result?;
 
         if let Some(sockets) = sockets.map(Arc::new) {
             self.workers.replace_sockets(Some(sockets.clone())).map_err(Error::System)?;
             self.device.data_plane().set_local_port(sockets.port());
             self.sockets = sockets;
-        }
-        if moves_metrics {
-            self.metrics = listener.map(|listener| metrics::serve(listener, self.handle.clone()));
         }
         Ok(())
     }

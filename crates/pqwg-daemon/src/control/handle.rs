@@ -19,7 +19,7 @@ pub(crate) enum Message {
 }
 
 /// The channel needs no bound: each sender waits for its reply, or for a timer, before it sends again.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Handle(mpsc::UnboundedSender<Message>);
 
 /// A background task that ends when this is dropped.

@@ -12,8 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Handle;
-use super::handle::Task;
-use crate::{PeerStatus, Status};
+use crate::{Error, PeerStatus, Status};
 
 const MAX_CLIENTS: usize = 8;
 const MAX_REQUEST: u64 = 8192;
@@ -51,25 +50,45 @@ const PEER_METRICS: &[PeerMetric] = &[
     ),
 ];
 
-pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let listener = std::net::TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    TcpListener::from_std(listener)
+/// Served by the control task itself, so that a listener is closed by the time its request returns.
+#[derive(Default)]
+pub(super) struct Metrics {
+    listener: Option<TcpListener>,
+    clients: JoinSet<()>,
 }
 
-pub(super) fn serve(listener: TcpListener, control: Handle) -> Task {
-    Task::spawn(async move {
-        let mut clients = JoinSet::new();
-        loop {
-            tokio::select! {
-                accepted = listener.accept(), if clients.len() < MAX_CLIENTS => match accepted {
-                    Ok((client, _)) => drop(clients.spawn(timeout(TIME_LIMIT, answer(client, control.clone())))),
-                    Err(_) => sleep(Duration::from_secs(1)).await,
-                },
-                Some(_) = clients.join_next() => {}
-            }
+impl Metrics {
+    pub(super) fn address(&self) -> Option<SocketAddr> {
+        self.listener.as_ref()?.local_addr().ok()
+    }
+
+    /// Closes the old listener first, since the new address may overlap it.
+    pub(super) fn listen(&mut self, address: Option<SocketAddr>) -> Result<(), Error> {
+        self.listener = None;
+        let Some(address) = address else { return Ok(()) };
+        let bind = || {
+            let listener = std::net::TcpListener::bind(address)?;
+            listener.set_nonblocking(true)?;
+            TcpListener::from_std(listener)
+        };
+        self.listener = Some(bind().map_err(|cause| Error::Metrics { address, cause })?);
+        Ok(())
+    }
+
+    /// Accepts one client, or sees one off. It may be cancelled at any point.
+    pub(super) async fn serve(&mut self, control: &Handle) {
+        let Some(listener) = &self.listener else { return std::future::pending().await };
+        tokio::select! {
+            accepted = listener.accept(), if self.clients.len() < MAX_CLIENTS => match accepted {
+                Ok((client, _)) => {
+                    let answer = timeout(TIME_LIMIT, answer(client, control.clone()));
+                    self.clients.spawn(async { drop(answer.await) });
+                }
+                Err(_) => sleep(Duration::from_secs(1)).await,
+            },
+            Some(_) = self.clients.join_next() => {}
         }
-    })
+    }
 }
 
 async fn answer(mut client: TcpStream, control: Handle) -> io::Result<()> {

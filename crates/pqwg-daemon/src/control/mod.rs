@@ -25,6 +25,7 @@ use tokio::task::JoinSet;
 pub(crate) use handle::{Handle, Message};
 
 use self::handle::Task;
+use self::metrics::Metrics;
 use self::peer::Peer;
 use self::report::LogLimiter;
 use crate::data::{self, Sockets, Workers};
@@ -58,7 +59,7 @@ pub(crate) struct Control {
 
     workers: Workers,
     sockets: Arc<Sockets>,
-    metrics: Option<Task>,
+    metrics: Metrics,
     mtu_watch: Option<MtuWatch>,
     owns_socket: bool,
     offload: bool,
@@ -137,7 +138,7 @@ impl Control {
                 on_device_lost,
             )?,
             sockets: parts.sockets,
-            metrics: None,
+            metrics: Metrics::default(),
             mtu_watch: parts.mtu_watch,
             owns_socket: parts.owns_socket,
             offload: parts.offload,
@@ -175,6 +176,7 @@ impl Control {
                     let Ok(outcome) = outcome else { return };
                     self.device.complete(sys::now(), outcome);
                 }
+                () = self.metrics.serve(&self.handle) => {}
                 message = self.messages.recv() => match message {
                     Some(Message::Apply(request, reply)) => reply(self.apply(*request)),
                     Some(Message::Status(reply)) => reply(self.status()),
@@ -188,13 +190,12 @@ impl Control {
 
     /// Sends what the device has to send and starts its jobs. Returns false if a turn was not enough.
     fn drive_device(&mut self) -> bool {
-        let now = sys::now();
         while let Some(Ok(outcome)) = self.jobs.try_join_next() {
-            self.device.complete(now, outcome);
+            self.device.complete(sys::now(), outcome);
         }
         for _ in 0..TURN {
             self.start_jobs();
-            match self.device.poll(now) {
+            match self.device.poll(sys::now()) {
                 Some(output) => self.handle_output(output),
                 None if self.start_jobs() => {}
                 None => return true,

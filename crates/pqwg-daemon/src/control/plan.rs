@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pqwg_proto::{Device, Fingerprint, IpNet, PublicKey};
+use pqwg_proto::{Device, Fingerprint, IpNet, Protocol, PublicKey};
 
 use super::Settings;
 use super::peer::{Configured, Peer, set};
@@ -42,6 +42,8 @@ pub(super) struct Planned {
 struct Draft<'a> {
     current: Current<'a>,
     mode: Mode,
+    /// The post-quantum keys that the request spells out, anywhere.
+    whole_keys: BTreeMap<Fingerprint, PublicKey>,
     /// `None` is removed.
     peers: BTreeMap<Fingerprint, Option<Planned>>,
     prefixes: BTreeMap<IpNet, Option<Fingerprint>>,
@@ -55,6 +57,7 @@ impl Plan {
         let mut draft = Draft {
             current,
             mode: request.mode,
+            whole_keys: whole_keys(&changes)?,
             peers: BTreeMap::new(),
             prefixes: BTreeMap::new(),
             stripped: BTreeSet::new(),
@@ -64,8 +67,12 @@ impl Plan {
         if draft.mode == Mode::ReplacePeers {
             current.peers.keys().for_each(|&peer| draft.remove(peer));
         }
+        // As in WireGuard, a peer with our own key is ignored, so that one list can serve a whole mesh.
+        let ourselves = draft.own_fingerprints(&settings);
         for (order, change) in changes.into_iter().enumerate() {
-            draft.change(order, change)?;
+            if !ourselves.contains(&change.fingerprint) {
+                draft.change(order, change);
+            }
         }
         if draft.mode == Mode::Sync {
             for &peer in current.peers.keys() {
@@ -98,19 +105,50 @@ fn new_settings(current: Current, request: Request) -> Settings {
     settings
 }
 
-impl Draft<'_> {
-    fn change(&mut self, order: usize, mut change: PeerChange) -> Result<(), Error> {
-        let peer = change.fingerprint;
-        if change.public_key.as_ref().is_some_and(|key| key.fingerprint() != peer) {
-            return Err(Error::WrongFingerprint(peer));
+fn whole_keys(changes: &[PeerChange]) -> Result<BTreeMap<Fingerprint, PublicKey>, Error> {
+    let mut keys = BTreeMap::new();
+    for change in changes {
+        let Some(key) = &change.public_key else { continue };
+        if key.fingerprint() != change.fingerprint {
+            return Err(Error::WrongFingerprint(change.fingerprint));
         }
+        if key.protocol().is_post_quantum() {
+            keys.insert(change.fingerprint, key.clone());
+        }
+    }
+    Ok(keys)
+}
+
+impl Draft<'_> {
+    /// Ours under `settings`, in each protocol that the interface or the request uses.
+    fn own_fingerprints(&self, settings: &Settings) -> Vec<Fingerprint> {
+        let Current { device, settings: old, .. } = self.current;
+        let keys = self.whole_keys.values().chain(device.public_keys());
+        let protocols: BTreeSet<_> =
+            keys.map(PublicKey::protocol).chain([Protocol::Classic]).collect();
+        let own_key = |protocol| {
+            let present = device.public_keys().find(|key| key.protocol() == protocol).cloned();
+            match protocol {
+                Protocol::PostQuantum(suite) => present
+                    .filter(|_| settings.private_key == old.private_key)
+                    .or_else(|| settings.private_key.as_ref()?.public_key(suite).ok()),
+                _ => present
+                    .filter(|_| settings.classic_private_key == old.classic_private_key)
+                    .or_else(|| settings.classic_private_key.as_ref()?.public_key().ok()),
+            }
+        };
+        protocols.into_iter().filter_map(own_key).map(|key| key.fingerprint()).collect()
+    }
+
+    fn change(&mut self, order: usize, mut change: PeerChange) {
+        let peer = change.fingerprint;
         let existing = self.current.peers.get(&peer).map(|peer| &peer.configured);
         let exists = self.peers.get(&peer).map_or(existing.is_some(), Option::is_some);
         if change.remove && exists {
             self.remove(peer);
         }
         if change.remove || (change.update_only && !exists) {
-            return Ok(());
+            return;
         }
 
         let is_first_mention = !self.peers.contains_key(&peer);
@@ -119,12 +157,9 @@ impl Draft<'_> {
         }
         let planned = self.peers.entry(peer).or_default().get_or_insert_with(|| {
             // A fingerprint that a post-quantum peer has is never taken for a classical key.
-            let key = match existing {
-                Some(existing) if existing.key.protocol().is_post_quantum() => existing.key.clone(),
-                _ => {
-                    change.public_key.take().unwrap_or_else(|| PublicKey::classic(*peer.as_bytes()))
-                }
-            };
+            let key = (self.whole_keys.get(&peer))
+                .or(existing.map(|existing| &existing.key))
+                .map_or_else(|| PublicKey::classic(*peer.as_bytes()), PublicKey::clone);
             let kept = existing.filter(|existing| exists && existing.key == key);
             Planned {
                 configured: kept
@@ -147,18 +182,17 @@ impl Draft<'_> {
                     planned.added_prefixes.push(prefix.trunc());
                 }
                 PrefixChange::Remove(prefix) => {
-                    let owner = self
-                        .prefixes
-                        .entry(prefix.trunc())
-                        .or_insert_with(|| self.current.device.allowed_ip_owner(prefix));
-                    owner.take_if(|owner| *owner == peer);
+                    let owner = (self.prefixes.get(&prefix.trunc()).copied())
+                        .unwrap_or_else(|| self.current.device.allowed_ip_owner(prefix));
+                    if owner == Some(peer) {
+                        self.prefixes.insert(prefix.trunc(), None);
+                    }
                 }
             }
         }
         if planned.is_replaced {
             self.strip_present(peer);
         }
-        Ok(())
     }
 
     fn remove(&mut self, peer: Fingerprint) {

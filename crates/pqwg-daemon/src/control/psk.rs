@@ -29,6 +29,10 @@ const COMMAND_OUTPUT_LIMIT: usize = 4096;
 /// How long before a rekey the command runs.
 const LEAD: Duration = Duration::from_secs(15);
 
+/// How long after a rekey that did not happen the command runs again. The other end may have had
+/// a newer key by then, and a classical responder never learns that the keys differ.
+const LAG: Duration = Duration::from_secs(20);
+
 /// The pause between runs while the command or the handshake fails.
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -94,12 +98,14 @@ impl News {
     }
 
     fn next_run(self, last_run: Instant) -> Instant {
-        let before_rekey = self.at + self.period - LEAD;
+        let (before_rekey, overdue) = (self.at + self.period - LEAD, self.at + self.period + LAG);
         if self.failed && last_run < self.at + CATCH_UP {
             last_run + RETRY
         } else if last_run < before_rekey {
             // A peer that keeps making handshakes must not put the run off for ever.
             before_rekey.clamp(last_run + RETRY, last_run + 2 * self.period)
+        } else if last_run < overdue {
+            overdue.max(last_run + RETRY)
         } else {
             last_run + self.period
         }
@@ -161,6 +167,8 @@ async fn follow_command(command: String, mut news: watch::Receiver<News>, mut re
 async fn run(command: &str, peer: Fingerprint) -> Result<PresharedKey, String> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", command]).env("PQWG_PEER", peer.to_string()).process_group(0);
+    // The process's own folder changes when it goes to the background.
+    shell.current_dir("/");
     shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut group =
         ProcessGroup(shell.spawn().map_err(|error| format!("cannot run the command: {error}"))?);
@@ -240,10 +248,11 @@ mod tests {
         };
         assert_eq!(next_run(0, false, 0), 105);
         assert_eq!(next_run(120, false, 105), 225);
-        assert_eq!(next_run(0, false, 105), 225);
+        assert_eq!(next_run(0, false, 105), 140);
+        assert_eq!(next_run(0, false, 140), 260);
         assert_eq!(next_run(110, true, 105), 110);
         assert_eq!(next_run(110, true, 195), 200);
-        assert_eq!(next_run(0, true, 105), 225);
+        assert_eq!(next_run(0, true, 140), 260);
         assert_eq!(next_run(230, false, 0), 240);
     }
 }

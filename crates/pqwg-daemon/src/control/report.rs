@@ -90,7 +90,7 @@ impl Control {
             listen_port_is_random: settings.listen_port == 0,
             fwmark: settings.mark(),
             fwmark_is_automatic: settings.mark() != settings.fwmark,
-            metrics_listen: settings.metrics_listen,
+            metrics_listen: self.metrics.address(),
             drops: drops.filter(|&(_, count)| count > 0).collect(),
             strangers: self.device.strangers().collect(),
             peers: self.device.peers().filter_map(|id| self.peer_status(now, id)).collect(),

@@ -74,7 +74,7 @@ enum Error {
     Descriptor(RawFd, io::Error),
     #[error("{0} is already running; `pqwg down {0}` stops it")]
     AlreadyRunning(String),
-    #[error("cannot make the control socket {}: {}; run as root, or set PQWG_RUN_DIR to a folder of yours", .0.display(), .1)]
+    #[error("cannot make the control socket {}: {}; the daemon's user must own the folder, which PQWG_RUN_DIR moves", .0.display(), .1)]
     Socket(PathBuf, io::Error),
     #[error("cannot set up the process: {0}")]
     Process(#[from] io::Error),

@@ -1,0 +1,9 @@
+//! Tunnels over socket pairs and loopback UDP, which need no privileges.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers of tests")]
+
+mod end;
+mod metrics;
+mod model;
+mod psk;
+mod requests;
+mod traffic;
