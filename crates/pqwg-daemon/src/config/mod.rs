@@ -42,7 +42,7 @@ pub struct InterfaceConfig {
     pub private_key: Option<PrivateKey>,
     /// The classical `PrivateKey` or `PrivateKeyFile`.
     pub classic_private_key: Option<ClassicPrivateKey>,
-    /// `AllowClassic`; also true if the file is silent and relies on [`Options::allow_classic`].
+    /// `AllowClassic`; also true if the file is silent and relies on [`Options::allow_classic()`].
     pub allow_classic: Option<bool>,
     /// `ListenPort`; 0 is random.
     pub listen_port: Option<u16>,
