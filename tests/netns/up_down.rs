@@ -250,7 +250,7 @@ fn hooks_run_in_order_and_know_the_interface() {
 }
 
 #[test]
-fn systemd_resolved_is_told_to_send_every_lookup_through_the_tunnel() {
+fn systemd_resolved_gets_the_servers_only_where_lookups_go_to_it() {
     lab::run(&[], || {
         let Tunnel { client, server: _server, .. } = Tunnel::default();
         client.install_resolved();
@@ -260,6 +260,11 @@ fn systemd_resolved_is_told_to_send_every_lookup_through_the_tunnel() {
             client.read("/run/resolvectl.log"),
             "-- dns wg0 10.7.0.1 fd07::1\n-- domain wg0 corp.example ~.\n-- revert wg0\n"
         );
+
+        client.write("/etc/resolv.conf", "nameserver 192.0.2.53\n");
+        client.sh("ln -s resolvectl /run/bin/resolvconf");
+        client.add_to_interface("DNS = 10.7.0.1");
+        assert_has(client.fails("pqwg reload wg0"), "uses neither systemd-resolved nor resolvconf");
     });
 }
 

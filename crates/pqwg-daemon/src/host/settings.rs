@@ -18,6 +18,7 @@ const IPV6_MINIMUM_MTU: u32 = 1280;
 /// What one interface asks of the host.
 #[derive(Debug)]
 pub struct Settings<'a> {
+    #[cfg_attr(target_os = "macos", allow(dead_code))]
     pub(super) name: &'a str,
     pub(super) interface: &'a InterfaceConfig,
     /// The allowed IPs of all peers, or none with `Table = off`.

@@ -19,7 +19,9 @@ pub(super) fn manager() -> Option<DnsManager> {
     if asks_resolved && tool::find("resolvectl").is_some() {
         return Some(DnsManager::Resolved);
     }
-    tool::find("resolvconf").map(|_| DnsManager::Resolvconf)
+    // Its stand-in for resolvconf would then accept our servers, and lookups would go on without them.
+    let resolvconf = fs::canonicalize(tool::find("resolvconf")?).ok()?;
+    (!resolvconf.ends_with("resolvectl")).then_some(DnsManager::Resolvconf)
 }
 
 pub(super) fn change(verb: Verb, device: &str, dns: &Dns) -> Result<(), Error> {
