@@ -5,10 +5,15 @@
 #[allow(dead_code, reason = "a toolbox")]
 mod lab;
 
+mod classic;
+mod daemon;
 mod demo;
 mod endpoints;
 mod full_tunnel;
 mod guides;
+mod interop;
+mod load;
+mod offload;
 mod reload;
 mod status;
 mod suites;

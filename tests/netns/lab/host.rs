@@ -221,7 +221,7 @@ impl Host {
         eventually("the daemon is gone", || !self.is_running(interface) && !has_device());
     }
 
-    pub(super) fn net_path(&self) -> String {
+    pub fn net_path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.net.as_raw_fd())
     }
 }
@@ -267,7 +267,8 @@ fn shell(script: &str) -> Command {
 /// Covers /run and /etc in the calling thread's new mount namespace. The new /etc starts as links to
 /// a read-only view of the real one.
 fn furnish() {
-    let binary = File::open(env!("CARGO_BIN_EXE_pqwg")).unwrap();
+    let binary = env::var("PQWG_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_pqwg").into());
+    let binary = File::open(binary).unwrap();
     let tmpfs = |target| {
         mount(Some("tmpfs"), target, Some("tmpfs"), MsFlags::empty(), Some("mode=755")).unwrap()
     };

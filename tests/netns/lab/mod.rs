@@ -3,9 +3,12 @@
 //! [`run`] starts the test again as the first process of new PID, mount and network namespaces, so
 //! whatever it starts dies with it and nothing that it changes is seen outside. Without root it adds
 //! a user namespace. Each [`Host`] then has a network stack, a /run and an /etc of its own.
+//! PQWG_TEST_BINARY may hold the absolute path of another `pqwg` to test, such as a release build.
 
+mod bare;
 mod capture;
 mod dns;
+mod hellos;
 mod host;
 mod tests;
 mod traffic;
@@ -19,7 +22,9 @@ use std::{env, thread};
 
 #[allow(unused_imports, reason = "a toolbox")]
 pub use {
+    bare::{peak_mebibytes, thread_status},
     capture::{Capture, Packet},
+    hellos::hello,
     host::{Host, Outcome, Process},
     traffic::Pinger,
     tunnel::{Keys, Tunnel},
