@@ -122,7 +122,7 @@ fn a_failed_up_undoes_itself() {
 fn an_interrupted_up_undoes_itself_and_a_killed_one_is_undone_by_down() {
     lab::run(&["nft"], || {
         let (Tunnel { client, server: _server, .. }, before) = road_warrior();
-        client.add_to_interface("PostUp = touch reached; sleep 60");
+        client.add_to_interface("PostUp = : > reached; exec sleep 60");
         for signal in [Signal::SIGINT, Signal::SIGKILL] {
             let mut up = client.spawn("exec pqwg up wg0");
             eventually("the hook runs", || client.exists("reached"));

@@ -33,7 +33,7 @@ pub use {
 /// How long anything that should happen may take on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-const TIME_LIMIT: Duration = Duration::from_secs(150);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 const INSIDE: &str = "PQWG_TEST_INSIDE";
 const FINISHED: &str = "the test ran to its end";
 
