@@ -16,14 +16,12 @@ pub(crate) fn create_tun(name: &str, mtu: u16, queues: usize, offload: bool) -> 
     // for us in advance, and refuses another daemon's, where it would let a further queue join in.
     let queues = if nix::net::if_::if_nametoindex(name).is_ok() { 1 } else { queues };
     let build = |offload| {
-        let builder = DeviceBuilder::new()
-            .name(name)
-            .mtu(mtu)
-            .tx_queue_len(QUEUE_LEN)
-            .multi_queue(queues > 1);
+        let builder = DeviceBuilder::new().name(name).mtu(mtu).multi_queue(queues > 1);
         builder.offload(offload).inherit_enable_state().build_sync()
     };
     let device = build(offload).or_else(|error| if offload { build(false) } else { Err(error) })?;
+    // Only the machine's own root may set this, and a rootless container does without.
+    let _ = device.set_tx_queue_len(QUEUE_LEN);
     let mut tun = adopt_tun(device.as_fd().try_clone_to_owned()?);
     for _ in 1..queues {
         tun.queues.push(device.try_clone()?.as_fd().try_clone_to_owned()?);
