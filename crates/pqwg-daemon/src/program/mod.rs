@@ -85,6 +85,11 @@ enum Error {
 /// `on_ready` is called in the daemon, once it has dropped its privileges and applied its config.
 pub fn run(args: Args, on_ready: impl FnOnce()) -> ExitCode {
     logger::start(&args.interface, args.log);
+    // A thread that panicked must not leave a half-alive daemon behind.
+    std::panic::set_hook(Box::new(|panic| {
+        logger::fatal(panic);
+        std::process::abort();
+    }));
     start(args, on_ready).unwrap_or_else(|error| {
         logger::fatal(&error);
         ExitCode::FAILURE

@@ -1,0 +1,88 @@
+//! Two devices joined in memory.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use pqwg_proto::{ClassicPrivateKey, Device, IpNet, Now, Output, PeerSettings, PrivateKey, Protocol, Received, Transmit};
+
+pub struct Pair {
+    pub devices: [Device; 2],
+    pub now: Now,
+    packets: Vec<Received>,
+}
+
+pub fn address(side: usize) -> SocketAddr {
+    ([192, 0, 2, 1 + side as u8], 51820).into()
+}
+
+/// An IPv4 packet of `len` bytes from side 0 to side 1.
+pub fn packet(len: usize) -> Vec<u8> {
+    let [high, low] = (len as u16).to_be_bytes();
+    let mut packet = vec![0x45, 0, high, low, 0, 0, 0, 0, 64, 253, 0, 0, 10, 7, 0, 1, 10, 7, 0, 2];
+    packet.resize(len, 0);
+    packet
+}
+
+pub fn random() -> [u8; 32] {
+    let mut bytes = [0; 32];
+    assert!(getrandom::fill(&mut bytes).is_ok());
+    bytes
+}
+
+impl Pair {
+    pub fn new(protocol: Protocol) -> Self {
+        let now = Now { monotonic: Duration::ZERO, unix: Duration::from_secs(1_800_000_000) };
+        let mut devices = [Device::new(random), Device::new(random)];
+        let keys = devices.each_mut().map(|device| match protocol {
+            Protocol::Classic => {
+                let key = ClassicPrivateKey::from_bytes(random());
+                device.set_classic_private_key(now, Some(&key));
+                key.public_key()
+            }
+            Protocol::PostQuantum(suite) => {
+                let key = PrivateKey::from_bytes(random());
+                device.set_private_key(now, Some(&key));
+                key.public_key(suite)
+            }
+        });
+        for (other, key) in keys.iter().flatten().enumerate() {
+            let device = &mut devices[1 - other];
+            device.set_peer(now, key, &PeerSettings::default());
+            device.set_endpoint(now, key.fingerprint(), Some(address(other)));
+            device.set_allowed_ip(IpNet::from(std::net::IpAddr::from([10, 7, 0, 1 + other as u8])), Some(key.fingerprint()));
+        }
+        Self { devices, now, packets: Vec::new() }
+    }
+
+    /// Waits until no session may send, then carries a packet and its reply, which takes a whole handshake.
+    pub fn connect(&mut self) {
+        self.now.monotonic += Duration::from_secs(176);
+        self.now.unix += Duration::from_secs(176);
+        let now = self.now;
+        assert_eq!(self.devices[0].data_plane().send(now, &packet(20)), Ok(None));
+        self.packets.clear();
+        for us in [0, 1, 0] {
+            // Datagrams become jobs, and jobs become datagrams.
+            for _ in 0..2 {
+                self.devices[us].run_jobs(now);
+                while let Some(output) = self.devices[us].poll(now) {
+                    if let Output::Transmit(transmit) = output {
+                        self.carry(us, transmit);
+                    }
+                }
+            }
+        }
+        // Without a reply, the timers of both sides would start handshakes of their own.
+        let mut reply = packet(20);
+        reply.swap(15, 19);
+        if let Ok(Some(transmit)) = self.devices[1].data_plane().send(now, &reply) {
+            self.carry(1, transmit);
+        }
+        assert_eq!(self.packets.len(), 2);
+    }
+
+    fn carry(&mut self, from: usize, mut transmit: Transmit) {
+        let len = transmit.datagram.len();
+        self.devices[1 - from].data_plane().receive(self.now, address(from).into(), &mut transmit.datagram, len, &mut self.packets);
+    }
+}

@@ -1,0 +1,142 @@
+//! Two nameless network namespaces joined by a veth pair, which vanish with this process.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+pub const PORT: u16 = 51820;
+
+pub struct Lab {
+    pub hosts: [Host; 2],
+    folder: TempDir,
+}
+
+pub struct Host {
+    namespace: File,
+    /// 1 or 2: the last byte of its addresses.
+    number: usize,
+}
+
+/// Ended when dropped.
+pub struct Process(Child);
+
+impl Lab {
+    pub fn new() -> Result<Self> {
+        let hosts = [Host::new(1)?, Host::new(2)?];
+        let other = format!("/proc/{}/fd/{}", std::process::id(), hosts[1].namespace.as_raw_fd());
+        hosts[0].run(&format!("ip link add wire type veth peer name wire netns {other}"))?;
+        for host in &hosts {
+            host.run(&format!("ip address add {}/24 dev wire", host.outer()))?;
+            host.run("ip link set wire up")?;
+            host.run("ip link set lo up")?;
+        }
+        Ok(Self { hosts, folder: TempDir::new()? })
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.folder.path().join(name);
+        fs::write(&path, text)?;
+        Ok(path)
+    }
+}
+
+impl Host {
+    fn new(number: usize) -> Result<Self> {
+        let namespace = on_own_thread(|| {
+            unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace; run as root")?;
+            Ok(File::open("/proc/thread-self/ns/net")?)
+        })?;
+        Ok(Self { namespace, number })
+    }
+
+    pub fn outer(&self) -> String {
+        format!("192.0.2.{}", self.number)
+    }
+
+    pub fn inner(&self) -> String {
+        format!("10.7.0.{}", self.number)
+    }
+
+    /// Unique on the machine, since control sockets share one folder.
+    pub fn interface(&self) -> String {
+        format!("b{}-{}", std::process::id(), self.number)
+    }
+
+    pub fn within<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_own_thread(|| {
+            setns(&self.namespace, CloneFlags::CLONE_NEWNET)?;
+            work()
+        })
+    }
+
+    /// Runs words separated by spaces, and returns their output.
+    pub fn run(&self, line: &str) -> Result<String> {
+        let output = self.within(|| command(line).output().with_context(|| format!("cannot run `{line}`")))?;
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        ensure!(output.status.success(), "`{line}` failed: {stderr}{stdout}");
+        Ok(stdout)
+    }
+
+    pub fn spawn(&self, line: &str) -> Result<Process> {
+        let spawn = || command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().with_context(|| format!("cannot run `{line}`"));
+        self.within(spawn).map(Process)
+    }
+}
+
+impl Process {
+    /// Of all its threads, past and present.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        Ok(Duration::from(ClockId::pid_cpu_clock_id(self.pid())?.now()?).as_secs_f64())
+    }
+
+    pub fn peak_mebibytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        Ok(kibibytes.context("the process has ended")?.parse::<f64>()? / 1024.0)
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id().cast_signed())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = kill(self.pid(), Signal::SIGTERM);
+        if wait_for("an exit", || !matches!(self.0.try_wait(), Ok(None))).is_err() {
+            let _ = self.0.kill();
+            let _ = self.0.wait();
+        }
+    }
+}
+
+pub fn wait_for(what: &str, mut happened: impl FnMut() -> bool) -> Result<()> {
+    let start = Instant::now();
+    while !happened() {
+        ensure!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
+fn command(line: &str) -> Command {
+    let mut words = line.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words).stdin(Stdio::null());
+    command
+}
+
+/// A namespace belongs to a thread, and to what that thread starts.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| scope.spawn(work).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}

@@ -1,0 +1,46 @@
+//! Traffic from the first host to the second, through the tunnel.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::lab::{Lab, wait_for};
+use crate::median;
+
+pub struct Received {
+    pub bytes: f64,
+    pub seconds: f64,
+}
+
+impl Received {
+    pub fn gigabits_per_second(&self) -> f64 {
+        self.bytes * 8e-9 / self.seconds
+    }
+}
+
+pub fn one_tcp_stream(lab: &Lab, seconds: u32) -> Result<Received> {
+    iperf(lab, &format!("-t {seconds}"))
+}
+
+/// Thousands of 64-byte UDP payloads that reach the application per second, when sent as fast as possible.
+pub fn small_packet_rate(lab: &Lab, seconds: u32) -> Result<f64> {
+    let received = iperf(lab, &format!("-t {seconds} -u -b 0 -l 64"))?;
+    Ok(received.bytes / 64.0 / received.seconds / 1000.0)
+}
+
+/// The median round trip in microseconds, with 5 ms between pings so that every daemon has gone to sleep.
+pub fn ping(lab: &Lab) -> Result<f64> {
+    let output = lab.hosts[0].run(&format!("ping -c 300 -i 0.005 -w 20 {}", lab.hosts[1].inner()))?;
+    let millis = |word: &str| word.strip_prefix("time=")?.parse::<f64>().ok();
+    let times: Vec<_> = output.split_whitespace().filter_map(millis).collect();
+    ensure!(!times.is_empty(), "no ping was answered");
+    Ok(median(times) * 1000.0)
+}
+
+fn iperf(lab: &Lab, flags: &str) -> Result<Received> {
+    let [client, server] = &lab.hosts;
+    let _server = server.spawn("iperf3 -s -1")?;
+    wait_for("iperf3 to listen", || server.run("ss -Hlnt sport 5201").is_ok_and(|sockets| !sockets.is_empty()))?;
+    let report: Value = serde_json::from_str(&client.run(&format!("timeout 120 iperf3 -J -c {} {flags}", server.inner()))?)?;
+    let field = |name| report["end"]["sum_received"][name].as_f64().with_context(|| format!("iperf3 failed: {}", report["error"]));
+    Ok(Received { bytes: field("bytes")?, seconds: field("seconds")? })
+}

@@ -1,0 +1,31 @@
+//! Benchmarks of the real daemon, between network namespaces. `benches/run` builds and starts this.
+
+mod chart;
+mod compare;
+mod contender;
+mod crowd;
+mod lab;
+mod load;
+mod scale;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Benchmark {
+    /// pqwg beside wireguard-go, boringtun and gotatun
+    Compare(compare::Options),
+    /// pqwg with thousands of peers
+    Scale,
+}
+
+fn main() -> anyhow::Result<()> {
+    match Benchmark::parse() {
+        Benchmark::Compare(options) => compare::run(&options),
+        Benchmark::Scale => scale::run(),
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
+}
