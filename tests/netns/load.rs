@@ -1,6 +1,7 @@
 //! A server under a flood from one host.
 
 use std::net::UdpSocket;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,6 +18,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(40);
 
 /// Sends one datagram per system call, and returns the rate that it reached.
 fn flood(socket: &UdpSocket, datagrams: &[Vec<u8>], stop: &AtomicBool) -> f64 {
+    // A real attacker does not compete with us for the CPU. This works only for root.
+    let thread = nix::unistd::gettid().to_string();
+    let _ = Command::new("renice").args(["-n", "-15", "-p", &thread]).output();
     let (start, mut sent) = (Instant::now(), 0);
     while !stop.load(SeqCst) && start.elapsed() < TIME_LIMIT {
         let due = (start.elapsed().as_secs_f64() * RATE * 1.02) as usize;
@@ -108,6 +112,7 @@ fn under_a_flood_a_new_peer_connects_an_old_one_keeps_its_pings_and_memory_stays
                 "{kind}: {rate:.0} datagrams/s for {time:.1?}, {refusals:.0} refusals/s; \
                  slowest of {CONNECTIONS} connections {slowest:.0?}; {lost} of {PINGS} pings lost; peak {peak:.1} MiB"
             );
+            println!("drops so far: {:?}", server.status("wg0").drops);
             assert!(rate >= RATE && server.drops(telltale) > 0, "the flood was too weak");
             assert!(slowest < Duration::from_secs(5));
             assert!(100 * lost < PINGS);
