@@ -176,7 +176,7 @@ fn junk_of_any_size_coalesced_or_not_is_counted_and_leaves_the_tunnel_working() 
             let refused = || {
                 let drops = server.status("wg0").drops.into_iter();
                 drops
-                    .filter(|(reason, _)| reason.name() != "no_route")
+                    .filter(|(reason, _)| reason.name() != "multicast")
                     .map(|(_, count)| count)
                     .sum::<u64>()
             };

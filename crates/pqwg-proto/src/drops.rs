@@ -46,6 +46,7 @@ reasons! {
     BadPacket "bad_packet" "packet that is not well-formed IP",
     WrongSource "wrong_source" "packet from outside its peer's allowed IPs",
     NoRoute "no_route" "packet to an address in no peer's allowed IPs",
+    Multicast "multicast" "multicast packet that no peer takes, which is normal",
     RoutingLoop "routing_loop" "packet of the tunnel itself, routed back into it",
     QueueFull "queue_full" "packet pushed out while waiting for a session",
     NoSession "no_session" "packet whose handshake never completed",

@@ -45,8 +45,11 @@ impl DataPlane {
 impl Shared {
     fn route(&self, packet: &[u8]) -> Result<Route<'_>, DropReason> {
         let packet = IpPacket::parse(packet)?;
-        let peer =
-            self.routes.read().lookup(packet.destination).cloned().ok_or(DropReason::NoRoute)?;
+        let Some(peer) = self.routes.read().lookup(packet.destination).cloned() else {
+            // Kernels chatter on any link that comes up, and that must not look like a mistake in the config.
+            let is_chatter = packet.destination.is_multicast();
+            return Err(if is_chatter { DropReason::Multicast } else { DropReason::NoRoute });
+        };
         if let Some(destination) = packet.udp_destination_from(self.local_port.load(Relaxed)) {
             self.with_link(&peer, |link| {
                 if link.endpoint.is_some_and(|endpoint| {

@@ -24,7 +24,7 @@ use self::queue::TaskQueue;
 use crate::cookie::CookieIssuer;
 use crate::data::Shared;
 use crate::entropy::Entropy;
-use crate::inbox::Mail;
+use crate::inbox::{LANE_CAPACITY, Mail};
 use crate::keys::Identity;
 use crate::peer::PeerId;
 use crate::rate_limit::RateLimiter;
@@ -130,15 +130,23 @@ impl Device {
     /// Runs timers and takes handshake datagrams until there is an output or nothing left to do.
     pub fn poll(&mut self, now: Now) -> Option<Output> {
         self.expire_tables(now.monotonic);
+        let mut datagrams = 0;
         while self.outputs.is_empty() {
             if let Some(&(_, id)) = self.looks.first().filter(|(at, _)| *at <= now.monotonic) {
                 self.look_at(now, id);
                 continue;
             }
+            // Other threads may refill the inbox as fast as it drains, and jobs need their turn.
+            if datagrams > 2 * LANE_CAPACITY {
+                let waker = self.shared().inbox.lock().waker.clone();
+                waker.inspect(Waker::wake_by_ref);
+                return None;
+            }
             let mail = self.shared().inbox.lock().pop()?;
             match mail {
                 Mail::Peer(id) => self.look_at(now, id),
                 Mail::Hello(from, datagram) | Mail::Reply(from, datagram) => {
+                    datagrams += 1;
                     let admitted = self.admit(now, from, &datagram);
                     self.count(admitted);
                 }
