@@ -304,17 +304,23 @@ impl<'a> Simulator<'a> {
         }
     }
 
-    /// After the healing time no packet may be lost, across a rekey too.
+    /// Traffic in one direction must heal each tunnel. Then no packet may be lost, across a rekey too.
     fn expect_healing(&mut self) {
         let healed_at = self.net.time + HEALING_TIME;
+        while self.net.time < healed_at {
+            for (a, b, _) in self.tunnels.clone() {
+                self.net.send(a, b);
+            }
+            self.check();
+            self.run(secs(2));
+        }
         let mut expected = Vec::new();
         while self.net.time < healed_at + secs(190) {
             for (a, b, _) in self.tunnels.clone() {
-                let packets = [self.net.send(a, b), self.net.send(b, a)];
-                expected.extend(packets.into_iter().filter(|_| self.net.time >= healed_at));
+                expected.extend([self.net.send(a, b), self.net.send(b, a)]);
             }
             self.check();
-            self.run(secs(if self.net.time < healed_at { 2 } else { 13 }));
+            self.run(secs(13));
         }
         let lost = expected.iter().filter(|&packet| self.checker.undelivered.contains_key(packet));
         assert_eq!(lost.count(), 0, "healing: packets were lost on a mended network");
