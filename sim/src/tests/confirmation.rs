@@ -145,10 +145,11 @@ fn lost_init_conf_is_confirmed_by_first_data() {
     });
 }
 
+/// The scheduler decides how close the race is. A test inside the core forces the closest one.
 #[test]
 fn init_conf_racing_first_data_on_two_threads_installs_one_session() {
     tell(protocols(), |net, _| {
-        for round in 1..=100 {
+        for round in 1..=10 {
             let (conf, data, _) = stop_before_confirmation(net);
             let (now, plane) = (net.now(1), net.hosts[1].device.data_plane());
             let ready = AtomicUsize::new(0);

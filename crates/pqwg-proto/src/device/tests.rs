@@ -1,4 +1,4 @@
-//! What cannot be seen or reached from outside: erasure (state rule 9) and full tables.
+//! What cannot be seen or reached from outside: erasure (state rule 9), a forced race, full tables.
 //! The other rules are tested through the public API, in the `pqwg-sim` crate.
 
 use std::sync::Weak;
@@ -138,6 +138,43 @@ fn a_job_leaves_no_key_on_its_stack() {
     for key in [&entry.completion.keys.send, &entry.completion.keys.receive] {
         assert!(!stack.windows(16).any(|window| window == &key[..16] || window == &key[16..]));
     }
+}
+
+#[test]
+fn init_conf_and_data_that_both_find_the_entry_pending_install_one_session() {
+    let (mut initiator, mut responder) = (device(1, 2), device(2, 1));
+    for device in [&mut initiator, &mut responder] {
+        let peer = device.peers().next();
+        device.set_allowed_ip("0.0.0.0/0".parse().unwrap(), peer);
+    }
+    initiator.data.send(at(0), &[&[0x45, 0, 0, 20][..], &[0; 16]].concat()).unwrap();
+    pass(&mut initiator, &mut responder);
+    pass(&mut responder, &mut initiator);
+    let [Output::Transmit(conf), Output::Transmit(data), ..] = &drain(&mut initiator, at(0))[..]
+    else {
+        panic!("no InitConf and data")
+    };
+    let Some((_, Slot::Pending(entry))) = slots(&responder).pop() else { panic!("no entry") };
+
+    let plane = &responder.data;
+    let receive = |Transmit { to, mut datagram }| {
+        let mut packets = Vec::new();
+        plane.receive(at(0), to, &mut datagram, usize::MAX, &mut packets);
+        packets.len()
+    };
+    // This guard lets every thread find the entry, and none confirm it.
+    let (gate, holders) = (plane.0.indices.upgradable_read(), Arc::strong_count(&entry));
+    let delivered: usize = std::thread::scope(|scope| {
+        let threads = [conf, data, data].map(|it| scope.spawn(|| receive(it.clone())));
+        while Arc::strong_count(&entry) < holders + threads.len() {
+            assert!(!threads.iter().any(|thread| thread.is_finished()));
+            std::thread::yield_now();
+        }
+        drop(gate);
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    let handshakes = entry.peer.link.lock().handshakes;
+    assert_eq!((delivered, handshakes, slots(&responder).len()), (1, 1, 1));
 }
 
 /// Files entries for the `nth` peer under these indices, as if that many hellos had been answered.
