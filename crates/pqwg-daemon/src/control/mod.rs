@@ -31,7 +31,7 @@ use self::report::LogLimiter;
 use crate::data::{self, Sockets, Workers};
 use crate::sys::{self, MtuWatch, Tun, Watch};
 
-/// Outputs handled before finished jobs and requests get their turn.
+/// Outputs handled before requests and other tasks get their turn.
 const TURN: usize = 128;
 
 /// Name lookups, and key files or commands, under way at once.
@@ -190,10 +190,11 @@ impl Control {
 
     /// Sends what the device has to send and starts its jobs. Returns false if a turn was not enough.
     fn drive_device(&mut self) -> bool {
-        while let Some(Ok(outcome)) = self.jobs.try_join_next() {
-            self.device.complete(sys::now(), outcome);
-        }
         for _ in 0..TURN {
+            // Not just once a turn: under a flood, jobs would then be run at a fraction of their pace.
+            while let Some(Ok(outcome)) = self.jobs.try_join_next() {
+                self.device.complete(sys::now(), outcome);
+            }
             self.start_jobs();
             match self.device.poll(sys::now()) {
                 Some(output) => self.handle_output(output),
