@@ -1,7 +1,6 @@
 //! A server under a flood from one host.
 
 use std::net::UdpSocket;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,9 +17,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(40);
 
 /// Sends one datagram per system call, and returns the rate that it reached.
 fn flood(socket: &UdpSocket, datagrams: &[Vec<u8>], stop: &AtomicBool) -> f64 {
-    // A real attacker does not compete with us for the CPU. This works only for root.
-    let thread = nix::unistd::gettid().to_string();
-    let _ = Command::new("renice").args(["-n", "-15", "-p", &thread]).output();
     let (start, mut sent) = (Instant::now(), 0);
     while !stop.load(SeqCst) && start.elapsed() < TIME_LIMIT {
         let due = (start.elapsed().as_secs_f64() * RATE * 1.02) as usize;
