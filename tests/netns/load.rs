@@ -20,13 +20,14 @@ fn flood(socket: &UdpSocket, datagrams: &[Vec<u8>], stop: &AtomicBool) -> f64 {
     let (start, mut sent) = (Instant::now(), 0);
     while !stop.load(SeqCst) && start.elapsed() < TIME_LIMIT {
         let due = (start.elapsed().as_secs_f64() * RATE * 1.02) as usize;
-        if sent >= due {
+        let end = due.clamp(sent, sent + 256);
+        if sent == end {
             thread::sleep(Duration::from_micros(500));
         }
-        for _ in sent..due.min(sent + 256) {
-            socket.send(&datagrams[sent % datagrams.len()]).unwrap();
-            sent += 1;
+        for number in sent..end {
+            socket.send(&datagrams[number % datagrams.len()]).unwrap();
         }
+        sent = end;
     }
     sent as f64 / start.elapsed().as_secs_f64()
 }

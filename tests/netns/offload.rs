@@ -4,6 +4,7 @@ use std::net::UdpSocket;
 use std::thread;
 
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
+use pqwg_proto::DropReason;
 
 use crate::lab::{self, Host, PATIENCE, Tunnel, eventually};
 
@@ -173,13 +174,8 @@ fn junk_of_any_size_coalesced_or_not_is_counted_and_leaves_the_tunnel_working() 
             let tunnel = Tunnel::default();
             let _daemons = tunnel.start(flags, "");
             let Tunnel { server, client, .. } = &tunnel;
-            let refused = || {
-                let drops = server.status("wg0").drops.into_iter();
-                drops
-                    .filter(|(reason, _)| reason.name() != "multicast")
-                    .map(|(_, count)| count)
-                    .sum::<u64>()
-            };
+            let refused =
+                || server.drops(DropReason::Malformed) + server.drops(DropReason::UnknownIndex);
             let mut sent = 0;
             for (from, to) in
                 [("192.0.2.2:0", "192.0.2.1:51820"), ("[2001:db8::2]:0", "[2001:db8::1]:51820")]
