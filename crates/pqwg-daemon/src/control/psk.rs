@@ -22,6 +22,7 @@ use crate::{PskSource, config, sys};
 
 /// Reading, unlike watching, also works through swapped links and on network file systems.
 const FILE_PERIOD: Duration = Duration::from_secs(1);
+const FILE_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 const COMMAND_TIME_LIMIT: Duration = Duration::from_secs(10);
 const COMMAND_OUTPUT_LIMIT: usize = 4096;
@@ -133,13 +134,23 @@ impl Reporter {
 }
 
 async fn follow_file(path: PathBuf, mut reporter: Reporter) {
+    // A read that hangs cannot be cancelled, so it is waited for again rather than joined by another.
+    let mut unfinished = None;
     loop {
-        let path = path.clone();
         let read = async {
-            let read = tokio::task::spawn_blocking(move || {
-                config::read_secret_file(&path).map_err(|cause| cause.to_string())
+            let (path, earlier) = (path.clone(), unfinished.take());
+            let mut read = earlier.unwrap_or_else(|| {
+                tokio::task::spawn_blocking(move || {
+                    config::read_secret_file(&path).map_err(|cause| cause.to_string())
+                })
             });
-            read.await.unwrap_or_else(|error| Err(error.to_string()))
+            match timeout(FILE_TIME_LIMIT, &mut read).await {
+                Ok(finished) => finished.unwrap_or_else(|error| Err(error.to_string())),
+                Err(_) => {
+                    unfinished = Some(read);
+                    Err("reading the file hangs".into())
+                }
+            }
         };
         reporter.fetch(read).await;
         sleep(FILE_PERIOD).await;

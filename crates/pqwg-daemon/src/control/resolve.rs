@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pqwg_proto::{Fingerprint, Trouble};
+use pqwg_proto::Fingerprint;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::Id;
 
@@ -91,13 +91,11 @@ impl Control {
         };
         resolver.failure = None;
         let is_first = !std::mem::replace(&mut resolver.has_resolved, true);
-        let unanswered = match info.trouble {
-            Some(Trouble::NoAnswer(attempts)) => attempts,
-            // It has answered meanwhile, perhaps from an address that it roamed to.
-            None if !is_first => return,
-            _ => 0,
-        };
-        if let Some(address) = choose(addresses, info.endpoint, unanswered) {
+        // It has answered meanwhile, perhaps from an address that it roamed to.
+        if info.unanswered == 0 && !is_first {
+            return;
+        }
+        if let Some(address) = choose(addresses, info.endpoint, info.unanswered) {
             peer.assigned_endpoint = Some(address);
             self.device.set_endpoint(now, id, Some(address));
         }

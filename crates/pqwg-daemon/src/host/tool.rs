@@ -54,7 +54,6 @@ pub(super) fn shell(script: &str) -> Result<(), Error> {
     if status.success() {
         return Ok(());
     }
-    // Only the first word: the rest of a hook may hold a secret.
-    let program = script.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
-    Err(Error::Tool { command: format!("{program} ..."), cause: status.to_string() })
+    // Any word of a hook may be a secret.
+    Err(Error::Tool { command: "sh -c ...".into(), cause: status.to_string() })
 }

@@ -180,3 +180,16 @@ fn a_command_that_hangs_is_killed_with_its_children_and_holds_up_nothing() {
     one.await_warning("took more than 10 s");
     child_ended.recv_timeout(PATIENCE).unwrap().unwrap();
 }
+
+#[test]
+fn a_file_that_hangs_gives_a_warning_and_then_its_key() {
+    let (folder, (end, _other)) = (tempdir().unwrap(), pair());
+    let path = folder.path().join("pipe");
+    nix::unistd::mkfifo(&path, Mode::S_IRWXU).unwrap();
+    let writer = fs::File::options().read(true).write(true).open(&path).unwrap();
+    end.use_psk(file(&path));
+    end.await_warning("hangs");
+    store(&path, 2);
+    drop(writer);
+    end.await_psk(2);
+}

@@ -72,6 +72,8 @@ pub struct PeerInfo {
     pub received_bytes: u64,
     /// Bytes of datagrams sent.
     pub sent_bytes: u64,
+    /// Hellos of ours that got no response since its latest handshake.
+    pub unanswered: u32,
     /// The most specific trouble since its latest handshake.
     pub trouble: Option<Trouble>,
 }
@@ -244,6 +246,7 @@ impl Device {
             handshakes: link.handshakes,
             received_bytes: state.peer.received.get(),
             sent_bytes: state.peer.sent.get(),
+            unanswered: state.unanswered,
             trouble: link
                 .trouble
                 .or((state.unanswered > 0).then_some(Trouble::NoAnswer(state.unanswered))),
