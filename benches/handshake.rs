@@ -26,8 +26,18 @@ fn boringtun_pair() -> [Tunn; 2] {
     let secrets = [random(), random()].map(StaticSecret::from);
     [0, 1].map(|us| {
         // Its own limiter would take a benchmark for an attack.
-        let limiter = boringtun::noise::rate_limiter::RateLimiter::new(&PublicKey::from(&secrets[us]), u64::MAX);
-        Tunn::new(secrets[us].clone(), PublicKey::from(&secrets[1 - us]), None, None, us as u32, Some(limiter.into()))
+        let limiter = boringtun::noise::rate_limiter::RateLimiter::new(
+            &PublicKey::from(&secrets[us]),
+            u64::MAX,
+        );
+        Tunn::new(
+            secrets[us].clone(),
+            PublicKey::from(&secrets[1 - us]),
+            None,
+            None,
+            us as u32,
+            Some(limiter.into()),
+        )
     })
 }
 

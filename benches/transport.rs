@@ -19,7 +19,9 @@ fn main() {
         let (packet, datagram_len) = (packet(len), len + TRANSPORT_OVERHEAD);
         let mut buffer = vec![0; BATCH * datagram_len];
         group.throughput(Throughput::Bytes((BATCH * len) as u64));
-        group.bench_function(format!("seal/{len}"), |bencher| bencher.iter(|| seal(&pair, &packet, &mut buffer)));
+        group.bench_function(format!("seal/{len}"), |bencher| {
+            bencher.iter(|| seal(&pair, &packet, &mut buffer))
+        });
 
         let mut packets = Vec::new();
         let sealed = || {
@@ -28,10 +30,18 @@ fn main() {
             buffer
         };
         let mut open = |buffer: &mut Vec<u8>| {
-            pair.devices[1].data_plane().receive(pair.now, address(0).into(), buffer, datagram_len, &mut packets);
+            pair.devices[1].data_plane().receive(
+                pair.now,
+                address(0).into(),
+                buffer,
+                datagram_len,
+                &mut packets,
+            );
             assert_eq!(packets.drain(..).len(), BATCH);
         };
-        group.bench_function(format!("open/{len}"), |bencher| bencher.iter_batched_ref(sealed, &mut open, BatchSize::PerIteration));
+        group.bench_function(format!("open/{len}"), |bencher| {
+            bencher.iter_batched_ref(sealed, &mut open, BatchSize::PerIteration)
+        });
     }
     group.finish();
     criterion.final_summary();
@@ -39,7 +49,9 @@ fn main() {
 
 fn seal(pair: &Pair, packet: &[u8], buffer: &mut [u8]) {
     let route = pair.devices[0].data_plane().route(packet);
-    let Some(mut sealer) = route.iter().find_map(|route| route.reserve(pair.now, BATCH)) else { unreachable!("there is no session") };
+    let Some(mut sealer) = route.iter().find_map(|route| route.reserve(pair.now, BATCH)) else {
+        unreachable!("there is no session")
+    };
     for datagram in buffer.chunks_mut(sealer.sealed_len(packet.len())) {
         datagram[TRANSPORT_HEADER_LEN..][..packet.len()].copy_from_slice(packet);
         assert!(sealer.seal(datagram, packet.len()).is_some());

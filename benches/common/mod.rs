@@ -3,7 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use pqwg_proto::{ClassicPrivateKey, Device, IpNet, Now, Output, PeerSettings, PrivateKey, Protocol, Received, Transmit};
+use pqwg_proto::{
+    ClassicPrivateKey, Device, IpNet, Now, Output, PeerSettings, PrivateKey, Protocol, Received,
+    Transmit,
+};
 
 pub struct Pair {
     pub devices: [Device; 2],
@@ -49,7 +52,10 @@ impl Pair {
             let device = &mut devices[1 - other];
             device.set_peer(now, key, &PeerSettings::default());
             device.set_endpoint(now, key.fingerprint(), Some(address(other)));
-            device.set_allowed_ip(IpNet::from(std::net::IpAddr::from([10, 7, 0, 1 + other as u8])), Some(key.fingerprint()));
+            device.set_allowed_ip(
+                IpNet::from(std::net::IpAddr::from([10, 7, 0, 1 + other as u8])),
+                Some(key.fingerprint()),
+            );
         }
         Self { devices, now, packets: Vec::new() }
     }
@@ -83,6 +89,12 @@ impl Pair {
 
     fn carry(&mut self, from: usize, mut transmit: Transmit) {
         let len = transmit.datagram.len();
-        self.devices[1 - from].data_plane().receive(self.now, address(from).into(), &mut transmit.datagram, len, &mut self.packets);
+        self.devices[1 - from].data_plane().receive(
+            self.now,
+            address(from).into(),
+            &mut transmit.datagram,
+            len,
+            &mut self.packets,
+        );
     }
 }

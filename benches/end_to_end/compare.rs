@@ -37,7 +37,11 @@ pub const METRICS: [Metric; 5] = [
     Metric { title: "One TCP stream, Gbit/s", higher_is_better: true, decimals: 2 },
     Metric { title: "CPU-seconds per GB, both daemons", higher_is_better: false, decimals: 2 },
     Metric { title: "Ping, µs", higher_is_better: false, decimals: 0 },
-    Metric { title: "64-byte UDP delivered, thousand packets/s", higher_is_better: true, decimals: 0 },
+    Metric {
+        title: "64-byte UDP delivered, thousand packets/s",
+        higher_is_better: true,
+        decimals: 0,
+    },
     Metric { title: "Peak memory under load, MiB", higher_is_better: false, decimals: 1 },
 ];
 
@@ -58,8 +62,16 @@ pub fn run(options: &Options) -> Result<()> {
             samples.push(figures);
         }
     }
-    let medians = |samples: &Vec<Figures>| std::array::from_fn(|metric| median(samples.iter().map(|figures| figures[metric]).collect()));
-    let results: Vec<_> = contenders.iter().map(|contender| contender.name.as_str()).zip(samples.iter().map(medians)).collect();
+    let medians = |samples: &Vec<Figures>| {
+        std::array::from_fn(|metric| {
+            median(samples.iter().map(|figures| figures[metric]).collect())
+        })
+    };
+    let results: Vec<_> = contenders
+        .iter()
+        .map(|contender| contender.name.as_str())
+        .zip(samples.iter().map(medians))
+        .collect();
     print_table(&results, ours);
     if let Some(path) = &options.svg {
         std::fs::write(path, chart::draw(&results, ours)?)?;
@@ -82,11 +94,23 @@ fn measure(lab: &Lab, contender: &Contender, seconds: u32) -> Result<Figures> {
 /// The first `ours` results are pqwg's.
 fn print_table(results: &[(&str, Figures)], ours: usize) {
     let names: Vec<_> = results.iter().map(|&(name, _)| name).collect();
-    println!("| | {} | pqwg ÷ best other |\n{}|", names.join(" | "), "|---".repeat(names.len() + 2));
+    println!(
+        "| | {} | pqwg ÷ best other |\n{}|",
+        names.join(" | "),
+        "|---".repeat(names.len() + 2)
+    );
     for (number, Metric { title, higher_is_better, decimals }) in METRICS.into_iter().enumerate() {
         let values: Vec<_> = results.iter().map(|(_, figures)| figures[number]).collect();
-        let best = values[ours..].iter().copied().reduce(if higher_is_better { f64::max } else { f64::min });
+        let best = values[ours..].iter().copied().reduce(if higher_is_better {
+            f64::max
+        } else {
+            f64::min
+        });
         let cells: Vec<_> = values.iter().map(|value| format!("{value:.decimals$}")).collect();
-        println!("| {title} | {} | {} |", cells.join(" | "), best.map(|best| format!("{:.2}", values[0] / best)).unwrap_or_default());
+        println!(
+            "| {title} | {} | {} |",
+            cells.join(" | "),
+            best.map(|best| format!("{:.2}", values[0] / best)).unwrap_or_default()
+        );
     }
 }

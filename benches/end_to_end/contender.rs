@@ -34,7 +34,11 @@ impl Contender {
             ("boringtun", "boringtun-cli -f --disable-drop-privileges"),
             ("gotatun", "gotatun -f --disable-drop-privileges"),
         ]
-        .map(|(name, command)| Self { name: name.into(), command: command.into(), is_pqwg: false })
+        .map(|(name, command)| Self {
+            name: name.into(),
+            command: command.into(),
+            is_pqwg: false,
+        })
     }
 
     /// `more_peers` is added to the second host's config.
@@ -57,7 +61,9 @@ impl Contender {
         let (interface, config) = (host.interface(), config.display());
         let config_flag = if self.is_pqwg { format!(" --config {config}") } else { String::new() };
         let daemon = host.spawn(&format!("{}{config_flag} {interface}", self.command))?;
-        wait_for(&format!("{} to start", self.name), || std::os::unix::net::UnixStream::connect(uapi::socket_path(&interface)).is_ok())?;
+        wait_for(&format!("{} to start", self.name), || {
+            std::os::unix::net::UnixStream::connect(uapi::socket_path(&interface)).is_ok()
+        })?;
         if !self.is_pqwg {
             host.run(&format!("wg setconf {interface} {config}"))?;
         }
@@ -69,11 +75,14 @@ impl Contender {
         let (private, public) = if self.is_pqwg {
             (ours.reveal(), theirs.public_key(Suite::default())?)
         } else {
-            let [ours, theirs] = [us, 1 - us].map(|side| ClassicPrivateKey::from_bytes([0x40 + side as u8; 32]));
+            let [ours, theirs] =
+                [us, 1 - us].map(|side| ClassicPrivateKey::from_bytes([0x40 + side as u8; 32]));
             (ours.reveal(), theirs.public_key()?)
         };
         let (private, them) = (&*private, &lab.hosts[1 - us]);
         let (outer, inner) = (them.outer(), them.inner());
-        Ok(format!("[Interface]\nPrivateKey = {private}\nListenPort = {PORT}\n[Peer]\nPublicKey = {public}\nAllowedIPs = {inner}/32\nEndpoint = {outer}:{PORT}\n"))
+        Ok(format!(
+            "[Interface]\nPrivateKey = {private}\nListenPort = {PORT}\n[Peer]\nPublicKey = {public}\nAllowedIPs = {inner}/32\nEndpoint = {outer}:{PORT}\n"
+        ))
     }
 }

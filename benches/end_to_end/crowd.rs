@@ -22,7 +22,8 @@ pub fn connect(keys: impl Iterator<Item = PrivateKey>, server: &PublicKey) -> Re
 
     let (mut devices, mut sockets) = (Vec::new(), Vec::new());
     for (key, address) in keys.zip(Ipv4Addr::new(127, 1, 0, 0).to_bits()..) {
-        let (mut device, now) = (Device::new(|| std::array::from_fn(|_| fastrand::u8(..))), at(Duration::ZERO));
+        let (mut device, now) =
+            (Device::new(|| std::array::from_fn(|_| fastrand::u8(..))), at(Duration::ZERO));
         let mut settings = PeerSettings::default();
         settings.persistent_keepalive = 25;
         device.set_private_key(now, Some(&key));
@@ -36,24 +37,36 @@ pub fn connect(keys: impl Iterator<Item = PrivateKey>, server: &PublicKey) -> Re
     }
 
     let start = Instant::now();
-    let mut watched: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
+    let mut watched: Vec<_> =
+        sockets.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
     let (mut waiting, mut buffer, mut is_first_pass) = (devices.len(), [0; 1500], true);
     while waiting > 0 {
         ensure!(start.elapsed() < Duration::from_secs(60), "{waiting} clients did not connect");
         for ((device, socket), watched) in devices.iter_mut().zip(&sockets).zip(&watched) {
             let (now, is_readable) = (at(start.elapsed()), watched.any() == Some(true));
-            if !is_first_pass && !is_readable && device.deadline().is_none_or(|deadline| deadline > now.monotonic) {
+            if !is_first_pass
+                && !is_readable
+                && device.deadline().is_none_or(|deadline| deadline > now.monotonic)
+            {
                 continue;
             }
             while is_readable && let Ok(len) = socket.recv(&mut buffer) {
-                device.data_plane().receive(now, SERVER.into(), &mut buffer[..len], len, &mut Vec::new());
+                device.data_plane().receive(
+                    now,
+                    SERVER.into(),
+                    &mut buffer[..len],
+                    len,
+                    &mut Vec::new(),
+                );
             }
             // Datagrams become jobs, and jobs become datagrams.
             for _ in 0..2 {
                 device.run_jobs(now);
                 while let Some(output) = device.poll(now) {
                     match output {
-                        Output::Transmit(transmit) => _ = socket.send_to(&transmit.datagram, SERVER)?,
+                        Output::Transmit(transmit) => {
+                            _ = socket.send_to(&transmit.datagram, SERVER)?
+                        }
                         Output::Established(_) => waiting -= 1,
                         _ => {}
                     }

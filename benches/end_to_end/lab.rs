@@ -53,7 +53,8 @@ impl Lab {
 impl Host {
     fn new(number: usize) -> Result<Self> {
         let namespace = on_own_thread(|| {
-            unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace; run as root")?;
+            unshare(CloneFlags::CLONE_NEWNET)
+                .context("cannot make a network namespace; run as root")?;
             Ok(File::open("/proc/thread-self/ns/net")?)
         })?;
         Ok(Self { namespace, number })
@@ -81,14 +82,22 @@ impl Host {
 
     /// Runs words separated by spaces, and returns their output.
     pub fn run(&self, line: &str) -> Result<String> {
-        let output = self.within(|| command(line).output().with_context(|| format!("cannot run `{line}`")))?;
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let output =
+            self.within(|| command(line).output().with_context(|| format!("cannot run `{line}`")))?;
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         ensure!(output.status.success(), "`{line}` failed: {stderr}{stdout}");
         Ok(stdout)
     }
 
     pub fn spawn(&self, line: &str) -> Result<Process> {
-        let spawn = || command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().with_context(|| format!("cannot run `{line}`"));
+        let spawn = || {
+            command(line)
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .with_context(|| format!("cannot run `{line}`"))
+        };
         self.within(spawn).map(Process)
     }
 }
@@ -101,7 +110,8 @@ impl Process {
 
     pub fn peak_mebibytes(&self) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        let kibibytes =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
         Ok(kibibytes.context("the process has ended")?.parse::<f64>()? / 1024.0)
     }
 
@@ -138,5 +148,7 @@ fn command(line: &str) -> Command {
 
 /// A namespace belongs to a thread, and to what that thread starts.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    thread::scope(|scope| scope.spawn(work).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    thread::scope(|scope| {
+        scope.spawn(work).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }

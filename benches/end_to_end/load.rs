@@ -29,7 +29,8 @@ pub fn small_packet_rate(lab: &Lab, seconds: u32) -> Result<f64> {
 
 /// The median round trip in microseconds, with 5 ms between pings so that every daemon has gone to sleep.
 pub fn ping(lab: &Lab) -> Result<f64> {
-    let output = lab.hosts[0].run(&format!("ping -c 300 -i 0.005 -w 20 {}", lab.hosts[1].inner()))?;
+    let output =
+        lab.hosts[0].run(&format!("ping -c 300 -i 0.005 -w 20 {}", lab.hosts[1].inner()))?;
     let millis = |word: &str| word.strip_prefix("time=")?.parse::<f64>().ok();
     let times: Vec<_> = output.split_whitespace().filter_map(millis).collect();
     ensure!(!times.is_empty(), "no ping was answered");
@@ -39,8 +40,16 @@ pub fn ping(lab: &Lab) -> Result<f64> {
 fn iperf(lab: &Lab, flags: &str) -> Result<Received> {
     let [client, server] = &lab.hosts;
     let _server = server.spawn("iperf3 -s -1")?;
-    wait_for("iperf3 to listen", || server.run("ss -Hlnt sport 5201").is_ok_and(|sockets| !sockets.is_empty()))?;
-    let report: Value = serde_json::from_str(&client.run(&format!("timeout 120 iperf3 -J -c {} {flags}", server.inner()))?)?;
-    let field = |name| report["end"]["sum_received"][name].as_f64().with_context(|| format!("iperf3 failed: {}", report["error"]));
+    wait_for("iperf3 to listen", || {
+        server.run("ss -Hlnt sport 5201").is_ok_and(|sockets| !sockets.is_empty())
+    })?;
+    let report: Value = serde_json::from_str(
+        &client.run(&format!("timeout 120 iperf3 -J -c {} {flags}", server.inner()))?,
+    )?;
+    let field = |name| {
+        report["end"]["sum_received"][name]
+            .as_f64()
+            .with_context(|| format!("iperf3 failed: {}", report["error"]))
+    };
     Ok(Received { bytes: field("bytes")?, seconds: field("seconds")? })
 }

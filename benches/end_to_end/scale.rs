@@ -20,17 +20,26 @@ const ROUNDS: usize = 3;
 
 pub fn run() -> Result<()> {
     let lab = Lab::new()?;
-    let keys = (FIRST_CLIENT..).take(10_000).map(|number| private_key(number).public_key(Suite::default()));
+    let keys = (FIRST_CLIENT..)
+        .take(10_000)
+        .map(|number| private_key(number).public_key(Suite::default()));
     let keys = keys.collect::<Result<Vec<_>, _>>()?;
 
-    println!("| ML-KEM peers | Load, s | Peak MiB | CPU in 5 idle s, ms | Changing one peer, µs |\n|---|---|---|---|---|");
+    println!(
+        "| ML-KEM peers | Load, s | Peak MiB | CPU in 5 idle s, ms | Changing one peer, µs |\n|---|---|---|---|---|"
+    );
     for count in [1000, 10_000] {
         let (daemon, seconds) = start(&lab, &peers(&keys[..count])?)?;
         let (idle, change) = (idle_millis(&daemon)?, change_micros(&lab, &keys[count / 2])?);
-        println!("| {count} | {seconds:.2} | {:.0} | {idle:.2} | {change:.0} |", daemon.peak_mebibytes()?);
+        println!(
+            "| {count} | {seconds:.2} | {:.0} | {idle:.2} | {change:.0} |",
+            daemon.peak_mebibytes()?
+        );
     }
 
-    println!("\n| Connecting at once | All up after, s | Daemon's CPU, s | Handshakes per CPU-second |\n|---|---|---|---|");
+    println!(
+        "\n| Connecting at once | All up after, s | Daemon's CPU, s | Handshakes per CPU-second |\n|---|---|---|---|"
+    );
     for count in [200, 2000] {
         let (seconds, cpu) = reconnect(&lab, &keys, count)?;
         println!("| {count} | {seconds:.2} | {cpu:.3} | {:.0} |", count as f64 / cpu);
@@ -50,14 +59,21 @@ pub fn run() -> Result<()> {
         }
     }
     let [alone, among_many] = speeds.map(median);
-    println!("\nOne TCP stream: {alone:.2} Gbit/s alone, {among_many:.2} among 10000 peers ({:.2} times)", among_many / alone);
+    println!(
+        "\nOne TCP stream: {alone:.2} Gbit/s alone, {among_many:.2} among 10000 peers ({:.2} times)",
+        among_many / alone
+    );
     Ok(())
 }
 
 fn peers(keys: &[PublicKey]) -> Result<String> {
     let mut text = String::new();
     for (key, address) in keys.iter().zip(Ipv4Addr::new(10, 8, 0, 0).to_bits()..) {
-        writeln!(text, "[Peer]\nPublicKey = {key}\nAllowedIPs = {}/32", Ipv4Addr::from_bits(address))?;
+        writeln!(
+            text,
+            "[Peer]\nPublicKey = {key}\nAllowedIPs = {}/32",
+            Ipv4Addr::from_bits(address)
+        )?;
     }
     Ok(text)
 }
@@ -68,7 +84,10 @@ fn mceliece_peers(lab: &Lab, count: usize) -> Result<String> {
     let (mut text, mut key) = (String::new(), vec![0; suite.public_key_len()]);
     for number in 0..count {
         fastrand::fill(&mut key);
-        let file = lab.write(&format!("{number}.pub"), &format!("{suite}:{}\n", Base64::encode_string(&key)))?;
+        let file = lab.write(
+            &format!("{number}.pub"),
+            &format!("{suite}:{}\n", Base64::encode_string(&key)),
+        )?;
         writeln!(text, "[Peer]\nPublicKeyFile = {}", file.display())?;
     }
     Ok(text)
@@ -95,7 +114,9 @@ fn change_micros(lab: &Lab, peer: &PublicKey) -> Result<f64> {
     let time_one = |last_byte: u8| {
         let mut change = PeerChange::new(peer.fingerprint());
         change.replace_allowed_ips = true;
-        change.allowed_ips.push(pqwg_daemon::PrefixChange::Add(format!("10.9.0.{last_byte}/32").parse()?));
+        change
+            .allowed_ips
+            .push(pqwg_daemon::PrefixChange::Add(format!("10.9.0.{last_byte}/32").parse()?));
         let mut request = Request::default();
         request.peers.push(change);
         let began = Instant::now();
@@ -110,13 +131,16 @@ fn reconnect(lab: &Lab, keys: &[PublicKey], count: usize) -> Result<(f64, f64)> 
     let (daemon, _) = start(lab, &peers(keys)?)?;
     let (host, server) = (&lab.hosts[1], private_key(1).public_key(Suite::default())?);
     let before = daemon.cpu_seconds()?;
-    let began = host.within(|| crowd::connect((FIRST_CLIENT..).take(count).map(private_key), &server))?;
+    let began =
+        host.within(|| crowd::connect((FIRST_CLIENT..).take(count).map(private_key), &server))?;
     let cpu = daemon.cpu_seconds()? - before;
     let mut client = Client::connect(&host.interface())?;
     let mut asked = Instant::now();
     wait_for("the daemon to have every session", || {
         asked = Instant::now();
-        client.status(false).is_ok_and(|status| status.peers.iter().filter(|peer| peer.session.is_some()).count() == count)
+        client.status(false).is_ok_and(|status| {
+            status.peers.iter().filter(|peer| peer.session.is_some()).count() == count
+        })
     })?;
     Ok(((asked - began).as_secs_f64(), cpu))
 }

@@ -314,3 +314,61 @@ fn in_the_foreground_a_signal_is_a_down_and_a_crash_keeps_the_kill_switch() {
         assert_eq!(snapshot(&client), before);
     });
 }
+
+#[test]
+fn save_config_never_replaces_a_file_with_an_empty_or_another_interface() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        client.add_to_interface("SaveConfig = true");
+        let file = client.read("/etc/pqwg/wg0.conf");
+        assert_has(client.sh("pqwg daemon wg0; pqwg down wg0 2>&1"), "not saving");
+        assert_eq!(client.read("/etc/pqwg/wg0.conf"), file);
+
+        client.sh("umask 077; pqwg init ./wg0.conf; pqwg up ./wg0.conf");
+        assert_has(client.fails("pqwg down wg0"), "another private key");
+        assert_eq!(client.read("/etc/pqwg/wg0.conf"), file);
+        client.sh("pqwg down ./wg0.conf");
+    });
+}
+
+#[test]
+fn a_private_key_from_a_hook_works_and_outlasts_a_reload() {
+    lab::run(&[], || {
+        let Tunnel { client, server, .. } = Tunnel::default();
+        client.sh("sed -n 's/^PrivateKey = //p' /etc/pqwg/wg0.conf > key; sed -i /^PrivateKey/d /etc/pqwg/wg0.conf");
+        assert_has(client.fails("pqwg up wg0"), "no PrivateKey");
+        server.sh("pqwg up wg0");
+        let file = client.read("/etc/pqwg/wg0.conf");
+        for hook in ["PreUp", "PostUp"] {
+            client.configure("wg0", &file);
+            client.add_to_interface(&format!("{hook} = pqwg set %i private-key key"));
+            client.sh("pqwg up wg0; pqwg reload wg0");
+            client.reach("10.7.0.1");
+            client.sh("pqwg down wg0");
+        }
+    });
+}
+
+#[test]
+fn a_failed_hook_is_not_quoted() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        client.add_to_interface("PostUp = AUTH=\"Bearer s3cret\" false");
+        let message = client.fails("WG_PROCESS_FOREGROUND=1 pqwg up wg0");
+        assert!(message.contains("PostUp number 1") && !message.contains("s3cret"), "{message}");
+    });
+}
+
+#[test]
+fn after_a_crash_in_the_foreground_down_still_runs_its_hooks() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = Tunnel::default();
+        client.add_to_interface("PostUp = touch ready\nPostDown = touch undone");
+        let mut service = client.spawn("exec pqwg up -f wg0");
+        eventually("it is up", || client.exists("ready"));
+        client.kill_daemon("wg0");
+        assert!(!service.wait().success() && !client.exists("undone"));
+        client.sh("pqwg down wg0");
+        assert!(client.exists("undone"));
+    });
+}

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use pqwg_daemon::config::Config;
+use pqwg_daemon::Status;
+use pqwg_daemon::config::{Config, InterfaceConfig};
 use pqwg_daemon::uapi::validate_interface_name;
 
 use crate::output;
@@ -25,6 +26,22 @@ impl Target {
         config.warnings.iter().for_each(output::warn);
         Ok(config)
     }
+}
+
+/// Whether a running interface is the file's own, and not another of the same name.
+pub(crate) fn has_same_key(running: &Status, file: &InterfaceConfig) -> bool {
+    let post_quantum = running.private_key.as_ref().zip(file.private_key.as_ref());
+    let classic = running.classic_private_key.as_ref().zip(file.classic_private_key.as_ref());
+    match (post_quantum, classic) {
+        (Some((running, file)), _) => running == file,
+        (None, Some((running, file))) => running == file,
+        // A file without a key leaves that to a hook.
+        (None, None) => !has_key(file) && !running.identities.is_empty(),
+    }
+}
+
+pub(crate) fn has_key(file: &InterfaceConfig) -> bool {
+    file.private_key.is_some() || file.classic_private_key.is_some()
 }
 
 /// Anything with a slash or ending in `.conf` is a file; the rest is a name in the config folder.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -43,6 +43,33 @@ impl ConfigFile {
             File::open(folder_of(&path))?.sync_all()
         };
         write().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+/// Keeps other `pqwg peer` commands off a config until dropped. The lock is a private file,
+/// because anyone who can open a folder can lock it, and so hold up a revocation.
+pub(crate) struct Turn {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Turn {
+    pub(crate) fn take(config: &Path) -> io::Result<Self> {
+        let path = config.with_extension("conf.lock");
+        loop {
+            let lock = File::options().append(true).create(true).mode(0o600).open(&path)?;
+            lock.lock()?;
+            // The last holder deletes the file, and may have done so after we opened it.
+            if lock.metadata()?.nlink() > 0 {
+                return Ok(Self { path, _lock: lock });
+            }
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
     }
 }
 

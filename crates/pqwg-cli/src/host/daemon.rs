@@ -51,7 +51,8 @@ pub(crate) fn run(args: Args) -> ExitCode {
 /// A daemon of our own executable, out of reach of the terminal's Ctrl-C.
 pub(crate) fn command() -> Result<Command> {
     let mut command = Command::new(env::current_exe().context("cannot find this program's file")?);
-    command.arg("daemon").stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").process_group(0);
+    command.arg("daemon").stdin(Stdio::null()).process_group(0);
+    command.env_remove("NOTIFY_SOCKET").env_remove("WG_PROCESS_FOREGROUND");
     Ok(command)
 }
 

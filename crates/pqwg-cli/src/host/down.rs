@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use pqwg_daemon::Request;
-use pqwg_daemon::config::Config;
+use pqwg_daemon::config::{Config, InterfaceConfig};
 use pqwg_daemon::host::Host;
 use pqwg_daemon::uapi::{self, Client, ClientError};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -10,7 +10,7 @@ use signal_hook::iterator::Signals;
 
 use super::{daemon, hooks};
 use crate::output;
-use crate::target::Target;
+use crate::target::{Target, has_same_key};
 
 /// What to do when SaveConfig fails.
 #[derive(PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub(super) fn take_down(target: &Target, host: &mut Host, unsaved: Unsaved) -> R
 
     if interface.save_config
         && daemon::is_running(name)
-        && let Err(error) = save(target)
+        && let Err(error) = save(target, &interface)
     {
         if unsaved == Unsaved::StayUp {
             return Err(error.context(format!(
@@ -68,6 +68,17 @@ pub(super) fn take_down(target: &Target, host: &mut Host, unsaved: Unsaved) -> R
     Ok(())
 }
 
-fn save(target: &Target) -> Result<()> {
-    crate::save_config(target, &Client::connect(&target.name)?.status(true)?)
+fn save(target: &Target, file: &InterfaceConfig) -> Result<()> {
+    let status = Client::connect(&target.name)?.status(true)?;
+    // An `up` that was cut short leaves an empty daemon, and saving that would empty the file.
+    if status.identities.is_empty() {
+        output::warn(format_args!("not saving {}, which has no private key", target.name));
+        return Ok(());
+    }
+    ensure!(
+        has_same_key(&status, file),
+        "it has another private key than {}, which would be lost",
+        target.path.display()
+    );
+    crate::save_config(target, &status)
 }

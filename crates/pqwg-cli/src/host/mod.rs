@@ -16,7 +16,7 @@ pub(crate) use reload::{reload, reload_if_up};
 pub(crate) use up::up;
 
 use crate::output;
-use crate::target::Target;
+use crate::target::{Target, has_key};
 
 /// The argument that all four commands take.
 #[derive(clap::Args)]
@@ -39,8 +39,10 @@ pub(crate) fn check(target: &Target) -> Result<()> {
 
 fn load(target: &Target) -> Result<Config> {
     let config = target.load()?;
+    let hook_may_set_it =
+        !config.interface.pre_up.is_empty() || !config.interface.post_up.is_empty();
     ensure!(
-        config.interface.private_key.is_some() || config.interface.classic_private_key.is_some(),
+        has_key(&config.interface) || hook_may_set_it,
         "{}: [Interface] has no PrivateKey; `pqwg genkey` makes one",
         target.path.display()
     );

@@ -8,7 +8,7 @@ use pqwg_daemon::{Mode, Request};
 
 use super::{load, names, plan, request};
 use crate::output;
-use crate::target::Target;
+use crate::target::{Target, has_key, has_same_key};
 
 /// Makes a running interface match its file, or else leaves it as it was.
 pub(crate) fn reload(target: &Target) -> Result<()> {
@@ -29,14 +29,7 @@ pub(crate) fn reload_if_up(target: &Target) -> Result<()> {
         Err(ClientError::Foreign(_)) => return Ok(()),
         status => status?,
     };
-    let is_same = match &config.interface.private_key {
-        Some(key) => status.private_key.as_ref() == Some(key),
-        None => {
-            status.private_key.is_none()
-                && status.classic_private_key == config.interface.classic_private_key
-        }
-    };
-    if is_same {
+    if has_same_key(&status, &config.interface) {
         converge(target, &config, &mut host, &mut client)?;
     }
     Ok(())
@@ -46,10 +39,12 @@ pub(crate) fn reload_if_up(target: &Target) -> Result<()> {
 fn converge(target: &Target, config: &Config, host: &mut Host, client: &mut Client) -> Result<()> {
     let Some(old) = host.current().cloned() else {
         // Whoever started this daemon without `up` looks after its addresses and routes.
-        return Ok(client.apply(&config.to_request(Mode::Sync))?);
+        let request = with_running_keys(config.to_request(Mode::Sync), config, client)?;
+        return Ok(client.apply(&request)?);
     };
     let new = plan(target, config, Some(&old))?;
-    let (request, resolved) = (request(config, &new), new.resolved.clone());
+    let (request, resolved) =
+        (with_running_keys(request(config, &new), config, client)?, new.resolved.clone());
     let mut old_marks = None;
     let attempt = || {
         if new.mark().is_some() && new.mark() != old.mark() {
@@ -76,6 +71,32 @@ fn converge(target: &Target, config: &Config, host: &mut Host, client: &mut Clie
             Err(error)
         }
     }
+}
+
+/// Keeps a private key that the file leaves to a hook, since no hook runs again to put it back.
+pub(super) fn with_running_keys(
+    mut request: Request,
+    config: &Config,
+    client: &mut Client,
+) -> Result<Request> {
+    let has_peers = |post_quantum| {
+        config.peers.iter().any(|peer| peer.public_key.protocol().is_post_quantum() == post_quantum)
+    };
+    let lacks_any = !has_key(&config.interface);
+    let keeps_post_quantum = request.private_key.is_none() && (lacks_any || has_peers(true));
+    let keeps_classic = request.classic_private_key.is_none()
+        && config.interface.allow_classic == Some(true)
+        && (lacks_any || has_peers(false));
+    if keeps_post_quantum || keeps_classic {
+        let status = client.status(false)?;
+        if keeps_post_quantum {
+            request.private_key = Some(status.private_key);
+        }
+        if keeps_classic {
+            request.classic_private_key = Some(status.classic_private_key);
+        }
+    }
+    Ok(request)
 }
 
 fn marks(fwmark: u32, plan: &Plan) -> Request {

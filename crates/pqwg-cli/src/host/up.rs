@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::down::{Unsaved, take_down};
+use super::reload::with_running_keys;
 use super::{daemon, hooks, load, names, plan, refuse_foreign_device, reload, request};
 use crate::output;
 use crate::target::Target;
@@ -70,7 +71,8 @@ fn start(
     go_on()?;
     hooks(name, "PreUp", &config.interface.pre_up)
         .try_for_each(|ran| ran.and_then(|()| go_on()))?;
-    client.apply(&request(config, &plan))?;
+    let request = with_running_keys(request(config, &plan), config, &mut client)?;
+    client.apply(&request)?;
     names::seed(&mut client, config, &plan.resolved)?;
     host.converge(plan)?;
     go_on()?;
@@ -107,7 +109,9 @@ fn supervise(target: &Target, mut child: Child, mut signals: Signals) -> Result<
         let kill_switch = host.current().and_then(Plan::kill_switch);
         kill_switch.iter().for_each(|_| warn_of_kill_switch(name));
         daemon::stop(name)?;
-        host.clear(kill_switch)?;
+        // Hooks may have made a kill switch of their own, so undoing them is left to `down`.
+        let kept = kill_switch.or_else(|| host.current().map(Plan::notes));
+        host.clear(kept)?;
     }
     ensure!(status.success(), "the daemon of {name} died ({status})");
     Ok(())

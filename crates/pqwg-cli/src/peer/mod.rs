@@ -4,19 +4,19 @@ mod add;
 mod addresses;
 mod client;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pqwg_daemon::Status;
-use pqwg_daemon::config::{Config, InterfaceConfig, value};
+use pqwg_daemon::config::{Config, value};
 use pqwg_daemon::uapi::{Client, ClientError};
 use pqwg_proto::{Protocol, PublicKey};
 
 use crate::edit::document::Document;
-use crate::edit::file::{ConfigFile, folder_of};
+use crate::edit::file::{ConfigFile, Turn, folder_of};
 use crate::output;
-use crate::target::Target;
+use crate::target::{Target, has_same_key};
 
 /// A public key beyond this many bytes goes in a file of its own.
 const LARGEST_INLINE_KEY: usize = 16 << 10;
@@ -44,10 +44,9 @@ pub(crate) fn run(command: &Command) -> Result<()> {
 
 /// Edits the file, and then brings the interface into line with it. `edit` says what it did.
 fn change(target: &Target, edit: impl FnOnce(&ConfigFile) -> Result<String>) -> Result<()> {
-    // Whole changes take turns on the folder. The file's own lock is not held over the reload,
+    // Whole changes take turns. The file's own lock is not held over the reload,
     // which may be waiting for a `down` that needs that lock to save.
-    let _turn = File::open(folder_of(&target.path))
-        .and_then(|folder| folder.lock().map(|()| folder))
+    let _turn = Turn::take(&target.path)
         .with_context(|| format!("cannot edit {}", target.path.display()))?;
     let mut file = ConfigFile::lock(&target.path)?;
     // With SaveConfig the interface is the truth, which a reload of the stale file would undo.
@@ -87,12 +86,6 @@ fn running_status(target: &Target, whole_keys: bool) -> Result<Option<Status>> {
         Err(ClientError::NotRunning(_) | ClientError::Foreign(_)) => Ok(None),
         status => Ok(Some(status?)),
     }
-}
-
-/// Whether the interface is the file's own, and not another of the same name.
-fn has_same_key(status: &Status, saved: &InterfaceConfig) -> bool {
-    status.private_key == saved.private_key
-        && (saved.private_key.is_some() || status.classic_private_key == saved.classic_private_key)
 }
 
 fn remove(target: &Target, wanted: &str, file: &ConfigFile) -> Result<String> {

@@ -238,3 +238,14 @@ fn an_upgraded_peer_keeps_its_addresses_and_comments() {
     assert_has(&sandbox.read("wg0.conf"), "# since March");
     assert_has(&sandbox.fails("peer add wg0 alice --classic"), "already a peer");
 }
+
+#[test]
+fn a_lock_on_the_folder_holds_up_no_removal() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("init vpn --endpoint vpn.example.com");
+    sandbox.ok("peer add vpn laptop");
+    let folder = fs::File::open(sandbox.path("")).unwrap();
+    folder.lock().unwrap();
+    sandbox.ok("peer remove vpn laptop");
+    assert!(sandbox.config("vpn.conf").peers.is_empty());
+}
