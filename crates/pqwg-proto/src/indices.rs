@@ -31,6 +31,10 @@ impl Indices {
         matches!(self.get(index), Some(Slot::Pending(entry)) if entry.id == id)
     }
 
+    pub(crate) fn has_pending(&self, peer: PeerId) -> bool {
+        self.pending.oldest_of(peer).is_some()
+    }
+
     /// Makes `index` name `slot`, in place of whatever it named.
     pub(crate) fn set(&mut self, index: Index, slot: Slot) {
         self.free(index);

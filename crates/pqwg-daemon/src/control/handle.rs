@@ -15,6 +15,7 @@ pub(crate) enum Message {
     Status(Reply<Status>),
     Resolved { peer: Fingerprint, task: Id, result: Result<Vec<SocketAddr>, String> },
     Psk { peer: Fingerprint, task: Id, result: Result<PresharedKey, String> },
+    UsePsk(Fingerprint),
     Stop,
 }
 

@@ -182,6 +182,7 @@ impl Control {
                     Some(Message::Status(reply)) => reply(self.status()),
                     Some(Message::Resolved { peer, task, result }) => self.take_addresses(peer, task, result),
                     Some(Message::Psk { peer, task, result }) => self.take_psk(peer, task, result),
+                    Some(Message::UsePsk(peer)) => self.use_psk(peer),
                     Some(Message::Stop) | None => return,
                 },
             }

@@ -40,6 +40,10 @@ const RETRY: Duration = Duration::from_secs(5);
 /// How long after a failed handshake the other end may be assumed to have a newer key.
 const CATCH_UP: Duration = Duration::from_secs(90);
 
+/// How long a rotation waits for a handshake that we have answered. A new key erases that
+/// handshake, while the peer already sends on its session and cannot make another until it has the key too.
+const CONFIRMATION_GRACE: Duration = Duration::from_secs(3);
+
 pub(super) struct PskFeed {
     task: Task,
     news: watch::Sender<News>,
@@ -219,6 +223,12 @@ impl Drop for ProcessGroup {
 }
 
 impl Control {
+    pub(super) fn use_psk(&mut self, id: Fingerprint) {
+        if let Some(peer) = self.peers.get(&id) {
+            self.device.set_peer(sys::now(), &peer.configured.key, &peer.settings());
+        }
+    }
+
     pub(super) fn take_psk(
         &mut self,
         id: Fingerprint,
@@ -232,8 +242,17 @@ impl Control {
         feed.warning = result.as_ref().err().cloned();
         match result {
             Ok(key) => {
-                feed.key = Some(key);
-                self.device.set_peer(sys::now(), &peer.configured.key, &peer.settings());
+                let is_rotation = feed.key.replace(key).is_some();
+                let info = self.device.peer(sys::now(), id);
+                if is_rotation && info.is_some_and(|info| info.awaits_confirmation) {
+                    let control = self.handle.clone();
+                    tokio::spawn(async move {
+                        sleep(CONFIRMATION_GRACE).await;
+                        control.send(Message::UsePsk(id));
+                    });
+                } else {
+                    self.use_psk(id);
+                }
             }
             Err(warning) => {
                 self.log_peer(log::Level::Warn, id, format_args!("no new preshared key: {warning}"))

@@ -7,10 +7,10 @@ use std::{fs, thread};
 
 use nix::sys::stat::Mode;
 use pqwg_daemon::proto::{DropReason, PresharedKey, RekeyAfter};
-use pqwg_daemon::{Problem, PskSource};
+use pqwg_daemon::{EndpointSpec, Problem, PskSource};
 use tempfile::{TempDir, tempdir};
 
-use crate::end::{End, PATIENCE, eventually, pair, public_key};
+use crate::end::{End, PATIENCE, eventually, loopback, pair, public_key};
 
 fn psk(number: u8) -> PresharedKey {
     PresharedKey::from_bytes([number; 32])
@@ -192,4 +192,35 @@ fn a_file_that_hangs_gives_a_warning_and_then_its_key() {
     store(&path, 2);
     drop(writer);
     end.await_psk(2);
+}
+
+#[test]
+fn a_key_that_arrives_in_the_middle_of_a_handshake_lets_it_finish() {
+    let (folder, (one, two), relay) = (tempdir().unwrap(), pair(), loopback());
+    let path = folder.path().join("two");
+    store(&path, 1);
+    one.use_psk(PskSource::Key(psk(1)));
+    two.use_psk(file(&path));
+    two.await_psk(1);
+    one.edit_peer(|peer| peer.endpoint = Some(EndpointSpec::Address(relay.local_addr().unwrap())));
+    let packet = one.packet(&two, b"sealed before the other end knew of the session");
+    one.send(&packet);
+
+    // Passes the hello and the response on, drops InitConf, and stops at the data.
+    let (addresses, mut datagram) = ([one.address(), two.address()], [0; 1500]);
+    relay.set_read_timeout(Some(PATIENCE)).unwrap();
+    let data = loop {
+        let len = relay.recv(&mut datagram).unwrap();
+        match datagram[0] {
+            0x11 => _ = relay.send_to(&datagram[..len], addresses[1]).unwrap(),
+            0x12 => _ = relay.send_to(&datagram[..len], addresses[0]).unwrap(),
+            0x13 => {}
+            _ => break &datagram[..len],
+        }
+    };
+    store(&path, 2);
+    thread::sleep(Duration::from_millis(1500));
+    relay.send_to(data, addresses[1]).unwrap();
+    assert_eq!(two.receive(), packet);
+    two.await_psk(2);
 }

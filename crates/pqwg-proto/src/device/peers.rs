@@ -72,6 +72,9 @@ pub struct PeerInfo {
     pub received_bytes: u64,
     /// Bytes of datagrams sent.
     pub sent_bytes: u64,
+    /// Whether a response of ours awaits its confirmation. The peer may already be using that
+    /// session, which a change of psk would erase here.
+    pub awaits_confirmation: bool,
     /// Hellos of ours that got no response since its latest handshake.
     pub unanswered: u32,
     /// The most specific trouble since its latest handshake.
@@ -235,6 +238,7 @@ impl Device {
     /// A snapshot of one peer.
     pub fn peer(&self, now: Now, peer: Fingerprint) -> Option<PeerInfo> {
         let state = self.state(peer)?;
+        let awaits_confirmation = self.shared().indices.read().has_pending(state.peer.id);
         let link = state.peer.link.lock();
         let session_age = link.sessions.current.as_ref().map(|session| session.age(now.monotonic));
         Some(PeerInfo {
@@ -246,6 +250,7 @@ impl Device {
             handshakes: link.handshakes,
             received_bytes: state.peer.received.get(),
             sent_bytes: state.peer.sent.get(),
+            awaits_confirmation,
             unanswered: state.unanswered,
             trouble: link
                 .trouble
