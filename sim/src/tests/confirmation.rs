@@ -74,10 +74,12 @@ fn no_changed_byte_of_any_handshake_datagram_yields_a_session() {
 fn a_hello_is_answered_at_its_source_and_changes_nothing() {
     tell(protocols(), |net, _| {
         let hello = net.intercept_hello(0, 1);
-        let before = format!("{:?}", net.info(1, 0));
+        // All that shows is the pending entry itself.
+        let mut expected = net.info(1, 0);
+        assert!(!std::mem::replace(&mut expected.awaits_confirmation, true));
         net.replay_from(STRANGER, &hello);
         assert_eq!(net.sent(1, Kind::Response)[0].to, STRANGER);
-        assert_eq!(format!("{:?}", net.info(1, 0)), before);
+        assert_eq!(format!("{:?}", net.info(1, 0)), format!("{expected:?}"));
 
         net.run(ms(179_999));
         assert_eq!(net.tables(1).pending, 1);
