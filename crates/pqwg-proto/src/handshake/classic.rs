@@ -17,10 +17,10 @@ pub(super) fn initiate(
     let mut body = ephemeral.public().to_vec();
     let mut transcript = begin(pairing.remote.fingerprint());
     mix_ephemeral(&mut transcript, ephemeral.public());
-    transcript.mix(&*ephemeral.agree(pairing.remote.x25519()?)?);
-    transcript.seal(pairing.local.public.x25519()?, &mut body)?;
-    transcript.mix(pairing.static_dh()?);
-    transcript.seal(&timestamp.0, &mut body)?;
+    let k = transcript.mix_for_key(&*ephemeral.agree(pairing.remote.x25519()?)?);
+    transcript.seal(k, pairing.local.public.x25519()?, &mut body)?;
+    let k = transcript.mix_for_key(pairing.static_dh()?);
+    transcript.seal(k, &timestamp.0, &mut body)?;
     Ok((Initiator { transcript, ephemeral_kem: None, ephemeral_dh: Some(ephemeral) }, body))
 }
 
@@ -30,8 +30,8 @@ pub(super) fn identify(local: &Identity, body: &[u8]) -> Result<(Transcript, [u8
     let their_ephemeral = fields.point()?;
     let mut transcript = begin(local.fingerprint());
     mix_ephemeral(&mut transcript, their_ephemeral);
-    transcript.mix(&*local.x25519()?.agree(their_ephemeral)?);
-    let their_static = transcript.open(fields.take(SEALED_ID_LEN)?)?;
+    let k = transcript.mix_for_key(&*local.x25519()?.agree(their_ephemeral)?);
+    let their_static = transcript.open(k, fields.take(SEALED_ID_LEN)?)?;
     Ok((transcript, their_static))
 }
 
@@ -43,8 +43,8 @@ pub(super) fn respond(hello: Hello, pairing: &Pairing, r: &[u8; 32]) -> Result<A
     mix_ephemeral(&mut transcript, ephemeral.public());
     transcript.mix(&*ephemeral.agree(Fields(hello.body).point()?)?);
     transcript.mix(&*ephemeral.agree(pairing.remote.x25519()?)?);
-    transcript.mix_and_hash(pairing.psk());
-    transcript.seal(&[], &mut body)?;
+    let k = transcript.mix_and_hash(pairing.psk());
+    transcript.seal(k, &[], &mut body)?;
     Ok(Answer {
         body,
         completion: Completion { conf: None, keys: transcript.into_responder_keys() },
@@ -63,8 +63,8 @@ pub(super) fn finish(
     mix_ephemeral(&mut transcript, their_ephemeral);
     transcript.mix(&*initiator.ephemeral_dh.as_ref().ok_or(Refused)?.agree(their_ephemeral)?);
     transcript.mix(&*pairing.local.x25519()?.agree(their_ephemeral)?);
-    transcript.mix_and_hash(pairing.psk());
-    transcript.open::<0>(fields.0)?;
+    let k = transcript.mix_and_hash(pairing.psk());
+    transcript.open::<0>(k, fields.0)?;
     Ok(Completion { conf: None, keys: transcript.into_initiator_keys() })
 }
 

@@ -18,8 +18,8 @@ use std::sync::{Arc, OnceLock};
 use pqwg_kem::DecapsulationKey;
 use zeroize::Zeroizing;
 
-use transcript::Transcript;
 pub(crate) use transcript::TransportKeys;
+use transcript::{MessageKey, Transcript};
 
 use crate::crypto::{DH_LEN, DhSecret, Refused, Secret};
 use crate::keys::Identity;
@@ -148,15 +148,15 @@ impl Claim {
 
     pub(crate) fn verify(&self, pairing: &Pairing) -> Result<Hello<'_>, Refused> {
         let (mut transcript, body) = (self.transcript.clone(), &self.body[..]);
-        match pairing.remote.protocol() {
-            Protocol::Classic => transcript.mix(pairing.static_dh()?),
+        let k = match pairing.remote.protocol() {
+            Protocol::Classic => transcript.mix_for_key(pairing.static_dh()?),
             Protocol::PostQuantum(suite) => {
                 let ids = [pairing.remote.fingerprint(), pairing.local.fingerprint()];
-                post_quantum::bind_long_term_keys(suite, &mut transcript, ids, pairing)?;
+                post_quantum::bind_long_term_keys(suite, &mut transcript, ids, pairing)?
             }
-        }
+        };
         let sealed = body.last_chunk::<SEALED_TIMESTAMP_LEN>().ok_or(Refused)?;
-        let timestamp = Timestamp(transcript.open(sealed)?);
+        let timestamp = Timestamp(transcript.open(k, sealed)?);
         Ok(Hello { transcript, timestamp, body })
     }
 }

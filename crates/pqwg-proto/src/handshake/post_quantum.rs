@@ -3,7 +3,7 @@
 use pqwg_kem::{EncapsulationKey, Kem, SharedSecret};
 use zeroize::Zeroizing;
 
-use super::{Answer, Completion, Fields, Hello, Initiator, Pairing, Transcript};
+use super::{Answer, Completion, Fields, Hello, Initiator, MessageKey, Pairing, Transcript};
 use crate::crypto::{DH_LEN, DhSecret, Expander, Refused};
 use crate::keys::Identity;
 use crate::time::Timestamp;
@@ -35,13 +35,13 @@ pub(super) fn initiate(
     if let Some(x_i) = &x_i {
         transcript.mix(&*x_i.agree(remote.x25519()?)?);
     }
-    transcript.mix(&*shk1);
+    let k = transcript.mix_for_key(&*shk1);
     // 4
-    transcript.seal(id_i.as_bytes(), &mut body)?;
+    transcript.seal(k, id_i.as_bytes(), &mut body)?;
     // 5, 6
-    bind_long_term_keys(suite, &mut transcript, [id_i, id_r], pairing)?;
+    let k = bind_long_term_keys(suite, &mut transcript, [id_i, id_r], pairing)?;
     // 7
-    transcript.seal(&timestamp.0, &mut body)?;
+    transcript.seal(k, &timestamp.0, &mut body)?;
     Ok((Initiator { transcript, ephemeral_kem: Some(esk), ephemeral_dh: x_i }, body))
 }
 
@@ -61,9 +61,9 @@ pub(super) fn identify(
     if let Some(x_i) = hello.x_i {
         transcript.mix(&*local.x25519()?.agree(x_i)?);
     }
-    transcript.mix(&*local.kem()?.decapsulate(hello.ct1)?);
+    let k = transcript.mix_for_key(&*local.kem()?.decapsulate(hello.ct1)?);
     // 4
-    let id_i = transcript.open(hello.ltk)?;
+    let id_i = transcript.open(k, hello.ltk)?;
     Ok((transcript, id_i))
 }
 
@@ -72,15 +72,14 @@ pub(super) fn bind_long_term_keys(
     transcript: &mut Transcript,
     [id_i, id_r]: [Fingerprint; 2],
     pairing: &Pairing,
-) -> Result<(), Refused> {
+) -> Result<MessageKey, Refused> {
     // 5
     transcript.mix([*id_i.as_bytes(), *id_r.as_bytes()].as_flattened());
     // 6
     if suite.has_x25519() {
         transcript.mix(pairing.static_dh()?);
     }
-    transcript.mix(pairing.psk());
-    Ok(())
+    Ok(transcript.mix_for_key(pairing.psk()))
 }
 
 pub(super) fn respond(
@@ -113,8 +112,8 @@ pub(super) fn respond(
     }
     transcript.mix(&*shk3);
     // 11
-    transcript.mix_and_hash(pairing.psk());
-    transcript.seal(&[], &mut body)?;
+    let k = transcript.mix_and_hash(pairing.psk());
+    transcript.seal(k, &[], &mut body)?;
     // 12, 13
     let conf = Some(confirmation(&mut transcript)?);
     Ok(Answer { body, completion: Completion { conf, keys: transcript.into_responder_keys() } })
@@ -141,8 +140,8 @@ pub(super) fn finish(
     }
     transcript.mix(&*pairing.local.kem()?.decapsulate(response.ct3)?);
     // 11
-    transcript.mix_and_hash(pairing.psk());
-    transcript.open::<0>(response.zero)?;
+    let k = transcript.mix_and_hash(pairing.psk());
+    transcript.open::<0>(k, response.zero)?;
     // 12, 13
     let conf = Some(confirmation(&mut transcript)?);
     Ok(Completion { conf, keys: transcript.into_initiator_keys() })
@@ -178,8 +177,8 @@ fn encapsulate(
 
 fn confirmation(transcript: &mut Transcript) -> Result<Zeroizing<Vec<u8>>, Refused> {
     let mut conf = Zeroizing::default();
-    transcript.mix(&[]);
-    transcript.seal(&[], &mut conf)?;
+    let k = transcript.mix_for_key(&[]);
+    transcript.seal(k, &[], &mut conf)?;
     Ok(conf)
 }
 

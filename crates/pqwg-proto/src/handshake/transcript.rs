@@ -1,4 +1,4 @@
-//! The running state of a handshake: `ck`, `h` and `k`.
+//! The running state of a handshake: `ck` and `h`.
 
 use crate::crypto::{self, Cipher, Refused, Secret, TAG_LEN};
 
@@ -6,8 +6,10 @@ use crate::crypto::{self, Cipher, Refused, Secret, TAG_LEN};
 pub(super) struct Transcript {
     ck: Secret,
     h: [u8; 32],
-    k: Secret,
 }
+
+/// The protocol's `k`. Its nonce is always zero, so sealing or opening uses it up.
+pub(super) struct MessageKey(Secret);
 
 /// The keys of one session, from one side's point of view.
 pub(crate) struct TransportKeys {
@@ -19,15 +21,23 @@ impl Transcript {
     /// `ck = H(name)`, `h = H(ck ‖ prologue)`.
     pub(super) fn new(name: &[&[u8]], prologue: &[u8]) -> Self {
         let ck = crypto::hash(name);
-        Self { h: crypto::hash(&[&ck, prologue]), ck: Secret::new(ck), k: Secret::default() }
+        Self { h: crypto::hash(&[&ck, prologue]), ck: Secret::new(ck) }
     }
 
     pub(super) fn h(&self) -> &[u8; 32] {
         &self.h
     }
 
+    /// `mix(secret)` where another follows, so that `k` would never be used.
     pub(super) fn mix(&mut self, secret: &[u8]) {
-        [self.ck, self.k] = crypto::kdf(&self.ck, secret);
+        [self.ck] = crypto::kdf(&self.ck, secret);
+    }
+
+    /// `mix(secret)` where a `seal` follows.
+    pub(super) fn mix_for_key(&mut self, secret: &[u8]) -> MessageKey {
+        let k;
+        [self.ck, k] = crypto::kdf(&self.ck, secret);
+        MessageKey(k)
     }
 
     pub(super) fn hash(&mut self, data: &[u8]) {
@@ -42,17 +52,23 @@ impl Transcript {
     }
 
     /// `ck, τ, k = KDF3(ck, psk)`, `h = H(h ‖ τ)`.
-    pub(super) fn mix_and_hash(&mut self, psk: &[u8; 32]) {
-        let tau;
-        [self.ck, tau, self.k] = crypto::kdf(&self.ck, psk);
+    pub(super) fn mix_and_hash(&mut self, psk: &[u8; 32]) -> MessageKey {
+        let (tau, k);
+        [self.ck, tau, k] = crypto::kdf(&self.ck, psk);
         self.hash(&*tau);
+        MessageKey(k)
     }
 
     /// Appends `seal(plain)` to `body`.
-    pub(super) fn seal(&mut self, plain: &[u8], body: &mut Vec<u8>) -> Result<(), Refused> {
+    pub(super) fn seal(
+        &mut self,
+        k: MessageKey,
+        plain: &[u8],
+        body: &mut Vec<u8>,
+    ) -> Result<(), Refused> {
         let start = body.len();
         body.extend(plain);
-        let tag = Cipher::new(&self.k)?.seal(0, &self.h, &mut body[start..])?;
+        let tag = Cipher::new(&k.0)?.seal(0, &self.h, &mut body[start..])?;
         body.extend(tag);
         self.hash(&body[start..]);
         #[cfg(test)]
@@ -61,12 +77,16 @@ impl Transcript {
     }
 
     /// The inverse of [`Self::seal`].
-    pub(super) fn open<const LEN: usize>(&mut self, sealed: &[u8]) -> Result<[u8; LEN], Refused> {
+    pub(super) fn open<const LEN: usize>(
+        &mut self,
+        k: MessageKey,
+        sealed: &[u8],
+    ) -> Result<[u8; LEN], Refused> {
         if sealed.len() != LEN + TAG_LEN {
             return Err(Refused);
         }
         let mut plain = sealed.to_vec();
-        Cipher::new(&self.k)?.open(0, &self.h, &mut plain)?;
+        Cipher::new(&k.0)?.open(0, &self.h, &mut plain)?;
         self.hash(sealed);
         plain.first_chunk().copied().ok_or(Refused)
     }
