@@ -176,6 +176,17 @@ fn a_changed_private_key_erases_sessions_and_is_used_by_the_next_handshake() {
     });
 }
 
+/// The count moves a host name on to its next address, and a stranger can provoke the trouble.
+#[test]
+fn unanswered_hellos_are_counted_behind_another_trouble() {
+    let mut net = Network::pair(default_suite());
+    net.set_psk(0, psk(1));
+    assert!(!net.ping(0, 1) && !net.ping(1, 0));
+    net.run(secs(12));
+    let info = net.info(1, 0);
+    assert_eq!((info.trouble, info.unanswered), (Some(Trouble::PskDiffers), 2));
+}
+
 #[test]
 fn a_peer_whose_clock_went_back_is_named_and_connects_without_the_check() {
     tell(protocols(), |net, _| {
