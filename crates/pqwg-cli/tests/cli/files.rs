@@ -8,7 +8,7 @@ use std::process::Stdio;
 use pqwg_daemon::config::{Config, Options};
 use pqwg_proto::{IpNet, Protocol, PublicKey};
 
-use crate::{Sandbox, assert_has, failure, success};
+use crate::{Sandbox, assert_has, success};
 
 const WG0: &str = "\
 # Office
@@ -183,7 +183,7 @@ fn a_refused_change_leaves_every_file_as_it_was() {
 fn a_client_whose_config_cannot_be_written_is_not_added() {
     let sandbox = server("");
     let full = fs::File::create("/dev/full").unwrap();
-    failure(sandbox.command("peer add vpn laptop").stdout(full).output().unwrap());
+    crate::failure(sandbox.command("peer add vpn laptop").stdout(full).output().unwrap());
     assert_eq!(sandbox.config("vpn.conf").peers, []);
 }
 
