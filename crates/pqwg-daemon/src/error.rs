@@ -30,6 +30,8 @@ pub enum Error {
         "{0} is not the fingerprint of a post-quantum peer here; give the peer's whole public key, or set AllowClassic = true if it is a classical one"
     )]
     ClassicPeer(Fingerprint),
+    #[error("there is no post-quantum peer {0} here; if it was just removed, try again")]
+    UnknownPeer(Fingerprint),
     #[error("the key given for {0} does not have that fingerprint")]
     WrongFingerprint(Fingerprint),
     #[error("two peers would be named {0:?}; names must differ")]
@@ -55,6 +57,7 @@ impl Error {
             Self::ClassicKey | Self::ClassicPeer(_) | Self::PortIsFixed => libc::EOPNOTSUPP,
             Self::WrongFingerprint(_) | Self::DuplicateName(_) => libc::EINVAL,
             Self::TooManyPeers | Self::TooManyPrefixes => libc::E2BIG,
+            Self::UnknownPeer(_) => libc::ENOENT,
             Self::Stopped => libc::ENODEV,
         }
     }

@@ -63,6 +63,8 @@ pub struct PeerChange {
     /// Its key. Without one, `fingerprint` names a peer that the interface has when the request
     /// arrives, or else is taken as a classical key.
     pub public_key: Option<PublicKey>,
+    /// Refuses the request, rather than take `fingerprint` as a classical key.
+    pub post_quantum: bool,
     /// The file that the key came from, remembered only so that it can be shown.
     pub public_key_file: Option<Option<PathBuf>>,
     /// Removes the peer.
@@ -131,6 +133,7 @@ impl PeerChange {
         Self {
             fingerprint,
             public_key: None,
+            post_quantum: false,
             public_key_file: None,
             remove: false,
             update_only: false,

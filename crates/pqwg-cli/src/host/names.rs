@@ -56,6 +56,7 @@ pub(super) fn seed(
             status.peers.iter().any(|p| p.fingerprint == fingerprint && p.endpoint.is_some());
         let Some(address) = address_of(resolved, name).filter(|_| !is_found) else { continue };
         let mut change = PeerChange::new(fingerprint);
+        change.update_only = true;
         change.endpoint = Some(EndpointSpec::Address(SocketAddr::new(address, port)));
         addresses.peers.push(change.clone());
         change.endpoint = peer.endpoint.clone();

@@ -71,7 +71,7 @@ impl Plan {
         let ourselves = draft.own_fingerprints(&settings);
         for (order, change) in changes.into_iter().enumerate() {
             if !ourselves.contains(&change.fingerprint) {
-                draft.change(order, change);
+                draft.change(order, change)?;
             }
         }
         if draft.mode == Mode::Sync {
@@ -140,7 +140,7 @@ impl Draft<'_> {
         protocols.into_iter().filter_map(own_key).map(|key| key.fingerprint()).collect()
     }
 
-    fn change(&mut self, order: usize, mut change: PeerChange) {
+    fn change(&mut self, order: usize, mut change: PeerChange) -> Result<(), Error> {
         let peer = change.fingerprint;
         let existing = self.current.peers.get(&peer).map(|peer| &peer.configured);
         let exists = self.peers.get(&peer).map_or(existing.is_some(), Option::is_some);
@@ -148,7 +148,7 @@ impl Draft<'_> {
             self.remove(peer);
         }
         if change.remove || (change.update_only && !exists) {
-            return;
+            return Ok(());
         }
 
         let is_first_mention = !self.peers.contains_key(&peer);
@@ -172,6 +172,9 @@ impl Draft<'_> {
                 added_prefixes: Vec::new(),
             }
         });
+        if change.post_quantum && !planned.configured.key.protocol().is_post_quantum() {
+            return Err(Error::UnknownPeer(peer));
+        }
         planned.resets_endpoint |= change.endpoint.is_some() && self.mode != Mode::Sync;
         planned.configured.update(&mut change);
 
@@ -193,6 +196,7 @@ impl Draft<'_> {
         if planned.is_replaced {
             self.strip_present(peer);
         }
+        Ok(())
     }
 
     fn remove(&mut self, peer: Fingerprint) {

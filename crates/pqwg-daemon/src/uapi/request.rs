@@ -109,6 +109,7 @@ fn set_interface(request: &mut Request, key: &str, text: &str) -> Result<(), Cau
 fn set_peer(peer: &mut PeerChange, key: &str, text: &str) -> Result<(), Cause> {
     match key {
         "whole_key" => peer.public_key = Some(field::whole_key(text, peer.fingerprint)?),
+        "post_quantum" => peer.post_quantum = field::flag(text)?,
         "public_key_file" => peer.public_key_file = Some(field::clearable(text, field::path)?),
         "remove" => peer.remove = field::flag(text)?,
         "update_only" => peer.update_only = field::flag(text)?,
@@ -138,7 +139,7 @@ fn set_peer(peer: &mut PeerChange, key: &str, text: &str) -> Result<(), Cause> {
     Ok(())
 }
 
-/// A `set` message in chunks, leaving out the whole keys for which `is_known` holds.
+/// A `set` message in chunks, leaving out the post-quantum keys for which `is_known` holds.
 ///
 /// A chunk is an error if a text in it would not stay on its line; send nothing after that.
 pub fn encode_request<'a>(
@@ -179,7 +180,10 @@ fn interface_fields(request: &Request) -> Fields {
 fn peer_fields(peer: &PeerChange, is_known: impl Fn(&PublicKey) -> bool) -> Fields {
     let mut out = Fields::default();
     out.put_key("public_key", Some(peer.fingerprint.as_bytes()));
-    out.put_some("whole_key", peer.public_key.as_ref().filter(|key| !is_known(key)));
+    let is_left_out = peer.public_key.as_ref().is_some_and(is_known);
+    out.put_some("whole_key", peer.public_key.as_ref().filter(|_| !is_left_out));
+    // Another client may remove the peer before this request arrives.
+    out.put_flag("post_quantum", peer.post_quantum || is_left_out);
     match &peer.public_key_file {
         Some(Some(path)) => out.put_path("public_key_file", path),
         Some(None) => out.put("public_key_file", ""),

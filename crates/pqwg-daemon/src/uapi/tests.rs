@@ -153,6 +153,15 @@ fn a_request_survives_the_socket() {
 }
 
 #[test]
+fn a_key_that_is_left_out_cannot_be_taken_for_a_classical_one() {
+    let request = full_request();
+    let chunks = encode_request(&request, |key| key.protocol().is_post_quantum());
+    let sent = decode_set(&chunks.map(|chunk| chunk.unwrap().to_string()).collect::<String>());
+    assert_eq!((&sent.peers[0].public_key, sent.peers[0].post_quantum), (&None, true));
+    assert_eq!(sent.peers[1], request.peers[1]);
+}
+
+#[test]
 fn a_status_survives_the_socket_with_keys_only_on_request() {
     let status = full_status();
     let (got, heard) = converse(&[&status_text(&status, true)], |mut client| client.status(true));

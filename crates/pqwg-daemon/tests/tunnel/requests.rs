@@ -58,6 +58,11 @@ fn a_request_with_any_fault_changes_nothing() {
     assert!(matches!(error, Error::ClassicKey), "{error}");
     let error = refusal(&end, |request| request.peers[0].public_key = Some(public_key(4)));
     assert!(matches!(error, Error::WrongFingerprint(_)), "{error}");
+    let error = refusal(&end, |request| {
+        request.allow_classic = Some(true);
+        (request.peers[0].public_key, request.peers[0].post_quantum) = (None, true);
+    });
+    assert!(matches!(error, Error::UnknownPeer(_)), "{error}");
     end.exchange(&other);
 }
 
