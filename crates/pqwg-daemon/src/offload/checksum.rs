@@ -2,16 +2,14 @@
 
 /// The one's complement sum of `bytes` as big-endian words. Sums and header fields may be added to it freely.
 pub(super) fn sum(bytes: &[u8]) -> u64 {
-    // The sum does not depend on byte order, so native words are added, which vectorises.
+    // The sum does not depend on byte order or word size, so wide little-endian words are added.
     let (words, rest) = bytes.as_chunks::<8>();
-    let mut last = [0; 8];
-    last[..rest.len()].copy_from_slice(rest);
-    let halves = |word: &[u8; 8]| {
-        let word = u64::from_ne_bytes(*word);
-        (word >> 32) + (word & 0xffff_ffff)
-    };
-    let native = words.iter().map(halves).sum::<u64>() + halves(&last);
-    u16::from_be(fold(native)).into()
+    let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    // Carries would not vectorise. The low halves' sum is what the high halves leave of the total.
+    let (total, highs) = (words.iter().map(|word| u64::from_le_bytes(*word)).chain([last]))
+        .fold((0_u64, 0), |(total, highs), word| (total.wrapping_add(word), highs + (word >> 32)));
+    let lows = total.wrapping_sub(highs << 32);
+    fold(highs + lows).swap_bytes().into()
 }
 
 pub(super) fn fold(sum: u64) -> u16 {
