@@ -176,6 +176,27 @@ fn hellos_that_wait_for_a_thread_are_bounded_and_replies_go_first() {
 }
 
 #[test]
+fn forged_responses_leave_room_for_hellos_and_for_the_true_response() {
+    tell(both_kinds(), |net, protocol| {
+        let hello = net.intercept_hello(0, 1);
+        net.replay(&hello);
+        let response = net.sent(1, Kind::Response);
+        let mut forged = response.clone();
+        forged[0].bytes[20] ^= 1;
+        repair_mac1(&mut forged[0].bytes, net.hosts[0].public_key(protocol).fingerprint());
+
+        net.hosts[0].threads = 0;
+        (0..100).for_each(|_| net.replay(&forged));
+        assert_eq!((net.tables(0).tasks, net.drops(0, DropReason::Overloaded)), (8, 92));
+        net.hosts[0].threads = 1;
+        net.poll(0);
+        net.run(ms(1));
+        net.replay(&response);
+        assert_eq!(net.info(0, 1).handshakes, 1);
+    });
+}
+
+#[test]
 fn pieces_join_in_any_order_and_a_duplicate_overwrites() {
     tell(in_pieces(), |net, protocol| {
         let mut hello = net.intercept_hello(0, 1);

@@ -200,6 +200,10 @@ fn a_peer_whose_clock_went_back_is_named_and_connects_without_the_check() {
         net.run(secs(6));
         assert!(net.ping(0, 1));
         assert_eq!(net.info(1, 0).trouble, None);
+
+        net.configure(1, 0, |settings| settings.check_timestamp = true);
+        net.restart(0);
+        assert!(net.ping(0, 1), "the last timestamp counts, not the highest");
     });
 }
 

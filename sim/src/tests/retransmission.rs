@@ -45,6 +45,21 @@ fn giving_up_drops_the_queue_and_erases_the_initiation() {
 }
 
 #[test]
+fn each_new_endpoint_is_tried_at_once_but_does_not_put_off_giving_up() {
+    tell(both_kinds(), |net, _| {
+        net.intercept_hello(0, 1);
+        for port in 1..=25 {
+            net.run(secs(4));
+            net.hosts[1].address.set_port(port);
+            net.set_endpoint(0, 1);
+        }
+        assert_eq!(net.attempts(0).len(), 1 + 88 / 4);
+        assert_eq!(net.drops(0, DropReason::NoSession), 1);
+        assert_eq!(net.hosts[0].device.deadline(), None);
+    });
+}
+
+#[test]
 fn a_packet_that_comes_after_the_last_hello_gets_hellos_of_its_own() {
     tell(both_kinds(), |net, _| {
         net.intercept_hello(0, 1);

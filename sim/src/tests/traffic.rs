@@ -190,3 +190,49 @@ fn an_endpoint_routed_into_its_own_tunnel_is_reported_and_makes_no_storm() {
         assert_eq!(net.log.iter().filter(|(.., event)| *event == warning).count(), 1);
     }
 }
+
+#[test]
+fn peers_routed_through_each_other_make_no_storm_but_one_may_carry_the_other() {
+    let net = &mut Network::new(1, 3);
+    for peer in [1, 2] {
+        net.connect(0, peer, default_suite());
+        assert!(net.ping(0, peer));
+    }
+    for (carrier, peer) in [(1, 2), (2, 1)] {
+        allow(net, 0, carrier, &format!("{}/32", net.hosts[peer].address.ip()));
+    }
+    net.cut();
+    // Sends a packet to host 1, and routes so many of the resulting datagrams back in.
+    let datagrams_made = |net: &mut Network, laps: usize| {
+        net.log.clear();
+        net.send(0, 1);
+        for lap in 0..laps {
+            let Some(datagram) = net.sent(0, Kind::Data).get(lap).map(wrap) else { break };
+            net.offer(0, &datagram);
+        }
+        net.sent(0, Kind::Data).len()
+    };
+    assert_eq!([1, 1].map(|laps| datagrams_made(net, laps)), [2, 2]);
+    assert_eq!(net.drops(0, DropReason::RoutingLoop), 0);
+
+    assert!((0..3).all(|_| datagrams_made(net, 20) <= 2));
+    assert_eq!(net.drops(0, DropReason::RoutingLoop), 3);
+
+    datagrams_made(net, 1);
+    assert_eq!([1, 1].map(|laps| datagrams_made(net, laps)), [2, 2]);
+}
+
+#[test]
+fn packets_that_wait_for_an_endpoint_leave_once_a_keepalive_brings_one() {
+    tell(both_kinds(), |net, protocol| {
+        assert!(net.ping(0, 1));
+        let (now, peer) = (net.now(0), net.hosts[1].public_key(protocol).fingerprint());
+        net.hosts[0].device.set_endpoint(now, peer, None);
+        let packet = net.send(0, 1);
+        net.run(secs(9));
+        assert_eq!(net.deliveries(&packet), 0);
+        net.run(secs(2));
+        assert_eq!(net.deliveries(&packet), 1);
+        assert_eq!(net.chat(secs(200), secs(1)), 0);
+    });
+}

@@ -89,8 +89,9 @@ impl Batch<'_> {
                 return self.open(receiver, counter, datagram, offset);
             }
             Datagram::CookieReply { receiver, .. } => match self.slot(receiver)? {
-                Slot::Session(..) => return Err(DropReason::UnknownIndex),
-                Slot::Initiation(_) | Slot::Pending(_) => Mail::Reply,
+                Slot::Initiation(_) => Mail::Reply,
+                Slot::Pending(entry) if !entry.peer.key.protocol().is_post_quantum() => Mail::Reply,
+                Slot::Pending(_) | Slot::Session(..) => return Err(DropReason::UnknownIndex),
             },
             Datagram::Handshake(piece) => {
                 self.check_mac1(&piece)?;
@@ -257,7 +258,7 @@ impl Batch<'_> {
             session.last_received = Some(now);
             run.peer.received.add(fresh_bytes);
             if run.may_roam {
-                link.endpoint = Some(self.from);
+                link.roam(self.from);
             }
             link.authenticated_packet_received(now);
             if any_data {
@@ -280,7 +281,10 @@ impl Batch<'_> {
             return Err(DropReason::Expired);
         }
         let installed = link.establish(self.now, session, self.from);
-        link.last_timestamp = link.last_timestamp.max(entry.timestamp);
+        let protocol = peer.key.protocol();
+        if protocol.is_post_quantum() {
+            link.last_timestamp = entry.timestamp;
+        }
         let ring = link.ring();
         drop(link);
         indices.set(*local_index, Slot::Session(peer.clone(), keys));
@@ -288,7 +292,6 @@ impl Batch<'_> {
         installed.evicted.inspect(|&index| indices.free(index));
         drop(indices);
 
-        let protocol = peer.key.protocol();
         peer.received.add(Layout { protocol, step: Step::Hello }.wire_len());
         peer.sent.add(Layout { protocol, step: Step::Response }.wire_len());
         if ring {

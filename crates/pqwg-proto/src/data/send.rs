@@ -1,14 +1,18 @@
 //! From packets to datagrams.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{DataPlane, Shared};
 use crate::inbox::Mail;
 use crate::ip::IpPacket;
-use crate::peer::{Peer, Permit};
+use crate::peer::{Link, Peer, Permit};
 use crate::wire::TRANSPORT_HEADER_LEN;
 use crate::{DropReason, Endpoint, Now, Transmit, Trouble, session};
+
+/// The most peers in a routing loop that is recognised.
+const MAX_LOOP: usize = 8;
 
 /// The peer that a packet is for. Good for any packets with the same destination.
 pub struct Route<'a> {
@@ -50,18 +54,35 @@ impl Shared {
             let is_chatter = packet.destination.is_multicast();
             return Err(if is_chatter { DropReason::Multicast } else { DropReason::NoRoute });
         };
-        if let Some(destination) = packet.udp_destination_from(self.local_port.load(Relaxed)) {
-            self.with_link(&peer, |link| {
-                if link.endpoint.is_some_and(|endpoint| {
-                    (endpoint.remote.ip().to_canonical(), endpoint.remote.port()) == destination
-                }) {
-                    link.report(Trouble::RoutingLoop);
-                    return Err(DropReason::RoutingLoop);
-                }
-                Ok(())
-            })?;
+        if let Some(destination) = packet.udp_destination_from(self.local_port.load(Relaxed))
+            && self.is_looping(&peer, destination)
+        {
+            self.with_link(&peer, |link| link.report(Trouble::RoutingLoop));
+            return Err(DropReason::RoutingLoop);
         }
         Ok(Route { shared: self, peer })
+    }
+
+    /// Whether a datagram of our own, sealed for `carrier`, would come round to `destination` again.
+    ///
+    /// One peer may rightly be reached through another, and an endpoint among the allowed IPs may
+    /// still be routed around the tunnel. So a hop counts only if a datagram was seen to take it.
+    fn is_looping(&self, carrier: &Peer, destination: (IpAddr, u16)) -> bool {
+        let endpoint =
+            |link: &Link| link.endpoint.map(|to| (to.remote.ip().to_canonical(), to.remote.port()));
+        let first = {
+            let mut link = carrier.link.lock();
+            link.carried = Some(destination);
+            endpoint(&link)
+        };
+        let next = |&hop: &(IpAddr, u16)| {
+            let carrier =
+                self.routes.read().lookup(hop.0).cloned().filter(|_| hop != destination)?;
+            let mut link = carrier.link.lock();
+            // A sighting is used up, so that a mended route is not held against the peer.
+            link.carried.take_if(|carried| *carried == hop).and_then(|_| endpoint(&link))
+        };
+        std::iter::successors(first, next).take(MAX_LOOP).any(|hop| hop == destination)
     }
 }
 

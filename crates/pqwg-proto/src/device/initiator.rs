@@ -24,6 +24,9 @@ const REPEATS: &[u64] = &[300, 600, 1000, 1500, 2000, 3000, 4000];
 /// How many hellos of a series are repeated.
 const REPEATED_ATTEMPTS: u32 = 2;
 
+/// Responses to one hello that may wait or be tried at once. Whoever saw the hello can forge any number.
+const MAX_RESPONSES: usize = 8;
+
 /// The hellos sent for one need of a session.
 pub(super) struct Series {
     give_up_at: Moment,
@@ -47,8 +50,8 @@ pub(super) struct Initiation {
     datagrams: Vec<Vec<u8>>,
     first_sent: Moment,
     repeats: &'static [u64],
-    /// Whether a response is being tried. Further ones wait among the strangers' hellos.
-    trying_response: bool,
+    /// Responses that wait or are being tried. All but the first wait among the strangers' hellos.
+    responses: usize,
 }
 
 impl Series {
@@ -110,6 +113,15 @@ impl PeerState {
     pub(super) fn restart_series(&mut self, shared: &Shared) {
         if self.end_series(shared) {
             self.peer.link.lock().want_handshake();
+        }
+    }
+
+    /// Sends a fresh hello at once if one was under way. The series ends when it would have,
+    /// or a dead peer whose name has a new address at each lookup would never be given up.
+    pub(super) fn redirect_series(&mut self, now: Moment, shared: &Shared) {
+        if let Some(series) = &mut self.series {
+            series.close_attempt(shared);
+            (series.attempts, series.next_attempt_at) = (0, now);
         }
     }
 
@@ -176,7 +188,7 @@ impl Device {
         }
         state.peer.link.lock().staged.mark_tried();
         if !can_initiate {
-            // Getting an endpoint or a key restarts the series.
+            // Getting an endpoint or a key wakes the series.
             series.close_attempt(&self.data.0);
             series.next_attempt_at = series.give_up_at;
         } else {
@@ -241,7 +253,7 @@ impl Device {
             } else {
                 &[]
             },
-            trying_response: false,
+            responses: 0,
         }));
         state.peer.link.lock().jitter = jitter;
         self.outputs.extend(state.transmit_hello(now.monotonic, datagrams));
@@ -264,10 +276,12 @@ impl Device {
             .and_then(|state| state.open_initiation(header.receiver))
             .ok_or(DropReason::UnknownIndex)?;
         let task = Task::Finish { peer, header, from, body };
-        if std::mem::replace(&mut initiation.trying_response, true) {
-            return self.tasks.push_stranger(now, task);
+        match initiation.responses {
+            0 => self.tasks.push_under_way(task),
+            1..MAX_RESPONSES => self.tasks.push_stranger(now, task)?,
+            _ => return Err(DropReason::Overloaded),
         }
-        self.tasks.push_under_way(task);
+        initiation.responses += 1;
         Ok(())
     }
 
@@ -299,7 +313,8 @@ impl Device {
     ) -> Result<(), DropReason> {
         let id = self.next_serial();
         let state = ticket.holder(&mut self.peers)?;
-        state.open_initiation(ticket.index).ok_or(DropReason::Superseded)?.trying_response = false;
+        let initiation = state.open_initiation(ticket.index).ok_or(DropReason::Superseded)?;
+        initiation.responses = initiation.responses.saturating_sub(1);
         let peer = state.peer.clone();
         let protocol = peer.key.protocol();
         let Ok(completion) = completion else {

@@ -197,7 +197,7 @@ impl Device {
         link.restart_persistent_keepalive(now.monotonic);
         drop(link);
         state.cookie = None;
-        state.restart_series(&self.data.0);
+        state.redirect_series(now.monotonic, &self.data.0);
         let id = state.peer.id;
         self.look_at(now, id);
     }

@@ -148,7 +148,7 @@ impl Device {
             {
                 // A classical hello is authentic by itself, and WireGuard answers each only once.
                 if is_classic {
-                    link.last_timestamp = link.last_timestamp.max(timestamp);
+                    link.last_timestamp = timestamp;
                 }
                 Ok((timestamp, answer))
             }

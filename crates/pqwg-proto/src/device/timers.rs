@@ -27,8 +27,12 @@ impl Device {
         if std::mem::take(&mut link.newly_troubled) {
             self.outputs.extend(link.trouble.map(|trouble| Output::Trouble(fingerprint, trouble)));
         }
+        let newly_reachable = std::mem::take(&mut link.newly_reachable);
         drop(link);
 
+        if newly_reachable {
+            state.redirect_series(now, &self.data.0);
+        }
         for index in expired.into_iter().flatten() {
             self.data.0.indices.write().free(index);
         }

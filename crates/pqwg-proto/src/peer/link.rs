@@ -3,6 +3,7 @@
 //! Traffic only moves deadlines. The control plane acts on them, and is told ([`Link::ring`])
 //! only when one falls before the moment at which it would look anyway.
 
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,8 @@ use crate::{Endpoint, Now, RekeyAfter, Trouble};
 pub(crate) struct Link {
     pub(crate) sessions: Sessions,
     pub(crate) endpoint: Option<Endpoint>,
+    /// Where the last of our own datagrams that was routed to this peer was bound.
+    pub(crate) carried: Option<(IpAddr, u16)>,
     pub(crate) staged: Staged,
     pub(crate) demand: Demand,
 
@@ -36,6 +39,7 @@ pub(crate) struct Link {
     /// News that the control plane has yet to pass on.
     pub(crate) newly_established: bool,
     pub(crate) newly_troubled: bool,
+    pub(crate) newly_reachable: bool,
 
     passive_keepalive_at: Option<Moment>,
     persistent_keepalive_at: Option<Moment>,
@@ -64,6 +68,7 @@ impl Link {
         Self {
             sessions: Sessions::default(),
             endpoint: None,
+            carried: None,
             staged: Staged::new(budget),
             demand: Demand::None,
             rekey_after: RekeyAfter::default(),
@@ -76,6 +81,7 @@ impl Link {
             trouble: None,
             newly_established: false,
             newly_troubled: false,
+            newly_reachable: false,
             passive_keepalive_at: None,
             persistent_keepalive_at: None,
             no_reply_at: None,
@@ -131,6 +137,10 @@ impl Link {
         self.newly_established = true;
         self.authenticated_packet_received(now.monotonic);
         installed
+    }
+
+    pub(crate) fn roam(&mut self, to: Endpoint) {
+        self.newly_reachable |= self.endpoint.replace(to).is_none();
     }
 
     pub(crate) fn want_handshake(&mut self) {
@@ -198,7 +208,8 @@ impl Link {
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
-        if self.demand == Demand::Wanted || self.newly_established || self.newly_troubled {
+        let has_news = self.newly_established || self.newly_troubled || self.newly_reachable;
+        if self.demand == Demand::Wanted || has_news {
             return Some(Moment::ZERO);
         }
         let expiry = self.sessions.iter().map(|session| session.born + self.rekey_after.expiry());
