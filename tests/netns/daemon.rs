@@ -1,6 +1,7 @@
 //! The daemon as a process: stopping, idling, crashing, its memory, its privileges and its log.
 
 use std::io::Write;
+use std::net::UdpSocket;
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -52,6 +53,27 @@ fn a_signal_ends_it_cleanly_within_a_second_despite_traffic_and_a_client_that_ne
             let mut times =
                 (0..5).map(|_| time_to_stop(signal)).inspect(|time| println!("{signal}: {time:?}"));
             assert!(times.any(|time| time < Duration::from_secs(1)));
+        }
+    });
+}
+
+#[test]
+fn its_device_and_its_port_are_free_once_the_control_socket_stops_answering() {
+    lab::run(&[], || {
+        let Tunnel { server, client: _client, .. } = &Tunnel::default();
+        for _ in 0..5 {
+            let mut daemon = server.start(1, "");
+            server.enter(|| {
+                let start = Instant::now();
+                daemon.signal(Signal::SIGTERM);
+                while UnixStream::connect("/run/wireguard/wg0.sock").is_ok() {
+                    assert!(start.elapsed() < PATIENCE);
+                    thread::sleep(Duration::from_micros(200));
+                }
+                UdpSocket::bind("0.0.0.0:51820").unwrap();
+                assert_eq!(pqwg_daemon::host::device("wg0"), None);
+            });
+            assert!(daemon.wait().success());
         }
     });
 }

@@ -70,6 +70,7 @@ pub(crate) struct Control {
     lookups: Arc<Semaphore>,
     key_fetches: Arc<Semaphore>,
     handle: Handle,
+    /// Dropped after the workers and sockets, since its closing says that they are gone.
     messages: mpsc::UnboundedReceiver<Message>,
     bell: Arc<Bell>,
     log_limiter: LogLimiter,

@@ -8,6 +8,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
@@ -157,16 +158,19 @@ async fn serve(
         logger::switch_to_syslog();
     }
     log::info!("listening on UDP port {}", control.status().await?.listen_port);
+    // Outlives the tunnel, so that whoever finds nobody listening can have the device and the port.
+    let mut clients = pin!(socket::accept_clients(listener, control.clone()));
     let reason = tokio::select! {
         _ = interrupt.recv() => "interrupted",
         _ = terminate.recv() => "terminated",
         () = control.stopped() => "the interface is gone",
         () = socket.removed() => "the control socket is gone",
-        never = socket::accept_clients(listener, control.clone()) => match never {},
+        never = &mut clients => match never {},
     };
     log::info!("stopping: {reason}");
-    // The interface goes before the socket does, so that whoever waits for that can make a new one.
     control.send(crate::control::Message::Stop);
-    control.stopped().await;
-    Ok(())
+    tokio::select! {
+        () = control.stopped() => Ok(()),
+        never = clients => match never {},
+    }
 }
