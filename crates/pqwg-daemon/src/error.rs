@@ -30,6 +30,8 @@ pub enum Error {
         "{0} is not the fingerprint of a post-quantum peer here; give the peer's whole public key, or set AllowClassic = true if it is a classical one"
     )]
     ClassicPeer(Fingerprint),
+    #[error("the daemon was started with --allow-classic; restart it without that")]
+    ClassicIsFixed,
     #[error("there is no post-quantum peer {0} here; if it was just removed, try again")]
     UnknownPeer(Fingerprint),
     #[error("the key given for {0} does not have that fingerprint")]
@@ -54,7 +56,9 @@ impl Error {
             | Self::Mark(cause)
             | Self::Metrics { cause, .. }
             | Self::System(cause) => cause.raw_os_error().unwrap_or(libc::EIO),
-            Self::ClassicKey | Self::ClassicPeer(_) | Self::PortIsFixed => libc::EOPNOTSUPP,
+            Self::ClassicKey | Self::ClassicPeer(_) | Self::ClassicIsFixed | Self::PortIsFixed => {
+                libc::EOPNOTSUPP
+            }
             Self::WrongFingerprint(_) | Self::DuplicateName(_) => libc::EINVAL,
             Self::TooManyPeers | Self::TooManyPrefixes => libc::E2BIG,
             Self::UnknownPeer(_) => libc::ENOENT,

@@ -53,6 +53,10 @@ struct Draft<'a> {
 
 impl Plan {
     pub(super) fn new(current: Current, mut request: Request) -> Result<Self, Error> {
+        let forbids_classic = request.mode == Mode::Merge && request.allow_classic == Some(false);
+        if forbids_classic && current.always_allow_classic {
+            return Err(Error::ClassicIsFixed);
+        }
         let changes = std::mem::take(&mut request.peers);
         let mut draft = Draft {
             current,

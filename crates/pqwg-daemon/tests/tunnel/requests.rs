@@ -132,6 +132,15 @@ fn classical_peers_must_go_before_they_can_be_disallowed() {
 }
 
 #[test]
+fn a_request_cannot_disallow_what_the_builder_allowed() {
+    let end = End::build(1, |builder| builder.socket(loopback()).allow_classic(true));
+    let error = refusal(&end, |request| request.allow_classic = Some(false));
+    assert!(matches!(error, Error::ClassicIsFixed), "{error}");
+    end.apply(|request| request.mode = Mode::Sync).unwrap();
+    assert!(end.status().allow_classic);
+}
+
+#[test]
 fn a_fingerprint_never_becomes_a_classical_key() {
     let whole = PeerChange::from(public_key(2));
     let bare = PeerChange::new(whole.fingerprint);
