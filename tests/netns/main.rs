@@ -14,6 +14,7 @@ mod guides;
 mod interop;
 mod load;
 mod offload;
+mod peer;
 mod reload;
 mod status;
 mod suites;

@@ -163,7 +163,7 @@ fn what_the_host_cannot_do_is_refused_before_any_change() {
             assert_eq!(snapshot(&client), before, "{new}");
         }
         client.configure("server", good);
-        assert_has(client.fails("pqwg check server"), "another program has a device");
+        assert_has(client.sh("pqwg check server 2>&1"), "another program has a device");
         assert_has(client.fails("pqwg up server"), "another program has a device");
         assert!(!client.exists("ran"));
     });
@@ -325,9 +325,32 @@ fn save_config_never_replaces_a_file_with_an_empty_or_another_interface() {
         assert_eq!(client.read("/etc/pqwg/wg0.conf"), file);
 
         client.sh("umask 077; pqwg init ./wg0.conf; pqwg up ./wg0.conf");
-        assert_has(client.fails("pqwg down wg0"), "another private key");
+        assert_has(client.fails("pqwg down /etc/pqwg/wg0.conf"), "another private key");
         assert_eq!(client.read("/etc/pqwg/wg0.conf"), file);
         client.sh("pqwg down ./wg0.conf");
+    });
+}
+
+#[test]
+fn down_by_name_uses_the_file_that_up_was_given() {
+    lab::run(&[], || {
+        let Tunnel { client, .. } = Tunnel::default();
+        let before = snapshot(&client);
+        client.add_to_interface("PostDown = touch namesake");
+        client.sh("pqwg init ./wg0.conf; echo 'PostDown = touch own' >> wg0.conf");
+        client.sh("pqwg up ./wg0.conf; pqwg down wg0");
+        assert!(client.exists("own") && !client.exists("namesake"));
+        assert_eq!(snapshot(&client), before);
+    });
+}
+
+#[test]
+fn metrics_can_be_served_on_the_address_that_up_adds() {
+    lab::run(&[], || {
+        let Tunnel { server, .. } = Tunnel::default();
+        server.add_to_interface("MetricsListen = 10.7.0.1:9586");
+        server.sh("pqwg up wg0");
+        server.enter(|| std::net::TcpStream::connect("10.7.0.1:9586")).unwrap();
     });
 }
 

@@ -1,6 +1,6 @@
 //! `init`: a new server's config.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Context, Result, ensure};
 use pqwg_daemon::EndpointSpec;
@@ -40,15 +40,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let Target { name, path } = &args.target;
+    let Target { name, path, .. } = &args.target;
     for address in &args.address {
         ensure!(
             address.prefix_len() < address.max_prefix_len(),
             "--address {address} leaves no room for clients; give a subnet, as in 10.7.0.1/24"
         );
         ensure!(
-            address.max_prefix_len() - address.prefix_len() == 1
-                || ![address.network(), address.broadcast()].contains(&address.addr()),
+            !is_edge(address, address.addr()),
             "--address {address} is the edge of a subnet; give the server's own address in it, as \
              in 10.7.0.1/24"
         );
@@ -57,7 +56,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut port = args.port.unwrap_or(DEFAULT_PORT);
     if let Some(typed) = &args.endpoint {
         let endpoint = endpoint(typed, Some(port)).context("--endpoint")?;
-        writeln!(text, "{ENDPOINT_COMMENT} {endpoint}");
+        // Without a port of its own, it follows ListenPort when that is changed.
+        let mut remembered = endpoint.to_string();
+        if value::endpoint(typed).is_err() {
+            remembered.truncate(remembered.len() - format!(":{port}").len());
+        }
+        writeln!(text, "{ENDPOINT_COMMENT} {remembered}");
         port = args.port.unwrap_or(port_of(&endpoint));
     }
 
@@ -107,6 +111,12 @@ pub(crate) fn port_of(endpoint: &EndpointSpec) -> u16 {
         EndpointSpec::Address(address) => address.port(),
         EndpointSpec::Host { port, .. } => *port,
     }
+}
+
+/// The first or last address, which only a point-to-point subnet may use.
+pub(crate) fn is_edge(subnet: &IpNet, address: IpAddr) -> bool {
+    subnet.max_prefix_len() - subnet.prefix_len() > 1
+        && [subnet.network(), subnet.broadcast()].contains(&address)
 }
 
 /// One entry of a comma-separated option.

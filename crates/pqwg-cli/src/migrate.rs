@@ -17,6 +17,12 @@ pub(crate) fn run(path: &Path) -> Result<()> {
     let text = config::read_text(path)?;
     let config = Config::parse_with(&text, path, Options::default().allow_classic(true))?;
     config.warnings.iter().for_each(output::warn);
+    if config.interface.save_config {
+        output::warn(
+            "with SaveConfig, a running interface may have peers that this file lacks; \
+             run `wg-quick save` first",
+        );
+    }
     let mut document = Document::new(&text)?;
 
     let mut added = Settings::default();

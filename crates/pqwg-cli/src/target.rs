@@ -17,6 +17,8 @@ pub(crate) struct Target {
     pub(crate) name: String,
     /// Absolute.
     pub(crate) path: PathBuf,
+    /// Whether the user gave the path, and not only the name.
+    pub(crate) is_file: bool,
 }
 
 impl Target {
@@ -50,14 +52,15 @@ impl FromStr for Target {
 
     fn from_str(argument: &str) -> Result<Self> {
         let file = argument.rsplit('/').next().unwrap_or(argument);
-        let (name, path) = if argument.contains('/') || argument.ends_with(".conf") {
+        let is_file = argument.contains('/') || argument.ends_with(".conf");
+        let (name, path) = if is_file {
             let name = file.strip_suffix(".conf");
             (name.context("a config file is named INTERFACE.conf")?, PathBuf::from(argument))
         } else {
             (argument, config_dir().join(format!("{argument}.conf")))
         };
         validate_interface_name(name)?;
-        Ok(Self { name: name.into(), path: std::path::absolute(path)? })
+        Ok(Self { name: name.into(), path: std::path::absolute(path)?, is_file })
     }
 }
 

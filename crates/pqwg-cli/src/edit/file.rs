@@ -25,6 +25,13 @@ impl ConfigFile {
         Ok(Self { path: path.into(), lock, text, config })
     }
 
+    /// Makes `text` what an edit starts from. Nothing is written unless the edit is.
+    pub(crate) fn edit_from(&mut self, text: SecretBuffer) -> Result<()> {
+        self.config = Config::parse(&text, &self.path)?;
+        self.text = text;
+        Ok(())
+    }
+
     /// Checks the new text and puts it in the file's place, keeping the owner and any symlink.
     pub(crate) fn replace(&self, text: &[u8]) -> Result<()> {
         if text == &*self.text {

@@ -9,6 +9,7 @@ use pqwg_daemon::{PeerStatus, Status};
 use super::document::{Document, Place};
 use super::file::ConfigFile;
 use super::settings::{self, PRESHARED_KEYS, Settings};
+use crate::output;
 use crate::target::Target;
 
 /// Lines that change together.
@@ -35,7 +36,7 @@ pub(crate) fn save_config(target: &Target, status: &Status) -> Result<()> {
     file.replace(&merge(&file.text, &file.config, status)?)
 }
 
-fn merge(text: &[u8], config: &Config, status: &Status) -> Result<SecretBuffer> {
+pub(crate) fn merge(text: &[u8], config: &Config, status: &Status) -> Result<SecretBuffer> {
     let mut document = Document::new(text)?;
 
     let saved = settings::of_interface(&interface_state(&config.interface));
@@ -49,15 +50,23 @@ fn merge(text: &[u8], config: &Config, status: &Status) -> Result<SecretBuffer> 
 
     let mut unsaved: HashMap<_, _> =
         status.peers.iter().map(|peer| (peer.fingerprint, peer)).collect();
+    let mut dropped = 0;
     for (index, peer) in config.peers.iter().enumerate() {
         let Some(running) = unsaved.remove(&peer.public_key.fingerprint()) else {
             document.remove_peer(index);
+            dropped += 1;
             continue;
         };
         let (saved, running) = (changeable(&peer_state(peer))?, changeable(running)?);
         for keys in PEER_GROUPS {
             update(&mut document, Place::Peer(index), keys, &saved, &running);
         }
+    }
+    if dropped > 0 {
+        output::warn(format_args!(
+            "SaveConfig leaves out {} that the file has and the interface has not",
+            output::count(dropped, "peer")
+        ));
     }
     for peer in status.peers.iter().filter(|peer| unsaved.contains_key(&peer.fingerprint)) {
         document.add_peer(&settings::of_peer(peer)?);

@@ -33,7 +33,9 @@ pub(crate) fn down(target: &Target) -> Result<()> {
     }
     // The tunnel may be carrying the very session that asked for this.
     let _ignored = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    take_down(target, &mut host, Unsaved::StayUp)
+    // A namesake in the config folder has other hooks than those that `up` ran.
+    let path = host.config().filter(|_| !target.is_file).unwrap_or_else(|| target.path.clone());
+    take_down(&Target { path, ..target.clone() }, &mut host, Unsaved::StayUp)
 }
 
 /// Neither a broken file nor a failed hook may keep a user from getting the network back.

@@ -12,7 +12,7 @@ use pqwg_daemon::config::Config;
 use pqwg_daemon::host::{self, Host, Plan, Settings};
 use pqwg_daemon::uapi::{Client, ClientError};
 use pqwg_daemon::{Mode, Request};
-pub(crate) use reload::{reload, reload_if_up};
+pub(crate) use reload::{fingerprints, reload, reload_peers};
 pub(crate) use up::up;
 
 use crate::output;
@@ -29,12 +29,23 @@ pub(crate) struct Interface {
 /// Makes every check that `up` makes, and changes nothing.
 pub(crate) fn check(target: &Target) -> Result<()> {
     let config = load(target)?;
-    refuse_foreign_device(&target.name)?;
+    // It may be the WireGuard interface that this config is about to replace.
+    if let Err(error) = refuse_foreign_device(&target.name) {
+        output::warn(error);
+    }
     // Without root the journal is unreadable, and a fresh start is the best guess.
     let current = Host::peek(&target.name).unwrap_or_default();
     plan(target, &config, current.as_ref())?;
     let peers = output::count(config.peers.len() as u64, "peer");
     output::line(format_args!("{} is valid, with {peers}", target.path.display()))
+}
+
+/// Refuses a config whose addresses and routes the interface, if `up` started it, could not be given.
+pub(crate) fn check_change(target: &Target, config: &Config) -> Result<()> {
+    match Host::peek(&target.name) {
+        Ok(Some(current)) => plan(target, config, Some(&current)).map(drop),
+        _ => Ok(()),
+    }
 }
 
 fn load(target: &Target) -> Result<Config> {
@@ -53,7 +64,7 @@ fn refuse_foreign_device(name: &str) -> Result<()> {
     let has_no_daemon = matches!(Client::connect(name), Err(ClientError::NotRunning(_)));
     ensure!(
         !(has_no_daemon && host::device(name).is_some()),
-        "another program has a device called {name}; give the config another name"
+        "another program has a device called {name}; take that down before `pqwg up`, or rename the config"
     );
     Ok(())
 }

@@ -1,46 +1,75 @@
 //! `pqwg reload`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use pqwg_daemon::config::Config;
 use pqwg_daemon::host::{Host, Plan};
-use pqwg_daemon::uapi::{Client, ClientError};
-use pqwg_daemon::{Mode, Request};
+use pqwg_daemon::uapi::Client;
+use pqwg_daemon::{Mode, PeerChange, Request};
+use pqwg_proto::Fingerprint;
 
 use super::{load, names, plan, request};
 use crate::output;
-use crate::target::{Target, has_key, has_same_key};
+use crate::target::{Target, has_key};
 
 /// Makes a running interface match its file, or else leaves it as it was.
 pub(crate) fn reload(target: &Target) -> Result<()> {
     let mut client = Client::connect(&target.name)?;
     let mut host = Host::lock(&target.name)?;
-    converge(target, &load(target)?, &mut host, &mut client)
-}
-
-/// Reloads if an interface with this file's name and key is running.
-pub(crate) fn reload_if_up(target: &Target) -> Result<()> {
-    let mut client = match Client::connect(&target.name) {
-        Err(ClientError::NotRunning(_)) => return Ok(()),
-        client => client?,
-    };
-    let mut host = Host::lock(&target.name)?;
-    let config = Config::load(&target.path)?;
-    let status = match client.status(false) {
-        Err(ClientError::Foreign(_)) => return Ok(()),
-        status => status?,
-    };
-    if has_same_key(&status, &config.interface) {
-        converge(target, &config, &mut host, &mut client)?;
+    converge(target, &load(target)?, &mut host, &mut client, |request| request)?;
+    if host.current().is_some() {
+        host.remember_config(&target.path)?;
     }
     Ok(())
 }
 
+/// Reloads the interface's own settings, and the peers that the file has gained or lost since it had `before`.
+/// The others keep what hooks and `set` gave them.
+pub(crate) fn reload_peers(
+    target: &Target,
+    config: &Config,
+    before: &BTreeSet<Fingerprint>,
+) -> Result<()> {
+    let mut client = Client::connect(&target.name)?;
+    let mut host = Host::lock(&target.name)?;
+
+    // A revocation must not wait for some other fault in the file to be mended.
+    let mut removal = Request::default();
+    for &peer in before.difference(&fingerprints(config)) {
+        let mut change = PeerChange::new(peer);
+        change.remove = true;
+        removal.peers.push(change);
+    }
+    client.apply(&removal)?;
+
+    let only_new_peers = |mut request: Request| {
+        request.mode = Mode::Merge;
+        request.allow_classic.take_if(|allowed| !*allowed);
+        request.peers.retain(|peer| !before.contains(&peer.fingerprint));
+        request
+    };
+    converge(target, config, &mut host, &mut client, only_new_peers).map_err(|error| {
+        if removal.peers.is_empty() { error } else { error.context("the old key is revoked") }
+    })
+}
+
+pub(crate) fn fingerprints(config: &Config) -> BTreeSet<Fingerprint> {
+    config.peers.iter().map(|peer| peer.public_key.fingerprint()).collect()
+}
+
 /// The host goes first, since it can be rolled back, and the daemon then takes all or nothing.
-fn converge(target: &Target, config: &Config, host: &mut Host, client: &mut Client) -> Result<()> {
+fn converge(
+    target: &Target,
+    config: &Config,
+    host: &mut Host,
+    client: &mut Client,
+    narrow: impl FnOnce(Request) -> Request,
+) -> Result<()> {
     let Some(old) = host.current().cloned() else {
         // Whoever started this daemon without `up` looks after its addresses and routes.
         let request = with_running_keys(config.to_request(Mode::Sync), config, client)?;
-        return Ok(client.apply(&request)?);
+        return Ok(client.apply(&narrow(request))?);
     };
     let new = plan(target, config, Some(&old))?;
     let (request, resolved) =
@@ -55,7 +84,7 @@ fn converge(target: &Target, config: &Config, host: &mut Host, client: &mut Clie
             client.apply(&marks(config.interface.fwmark.unwrap_or(0), &new))?;
         }
         host.converge(new)?;
-        anyhow::Ok(client.apply(&request)?)
+        anyhow::Ok(client.apply(&narrow(request))?)
     };
     let Err(error) = attempt() else {
         return names::seed(client, config, &resolved);

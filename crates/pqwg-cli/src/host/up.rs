@@ -5,7 +5,7 @@ use std::process::Child;
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_daemon::config::Config;
 use pqwg_daemon::host::{Host, Plan};
-use pqwg_daemon::uapi;
+use pqwg_daemon::{Request, uapi};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -34,7 +34,7 @@ pub(crate) fn up(target: &Target, foreground: bool) -> Result<()> {
     let plan = plan(target, &config, leftover.as_ref())?;
 
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    let child = match start(name, &config, plan, &mut host, foreground, &mut signals) {
+    let child = match start(target, &config, plan, &mut host, foreground, &mut signals) {
         Ok(child) => child,
         Err(error) => {
             match daemon::stop(name).and_then(|()| Ok(host.clear(kill_switch.clone())?)) {
@@ -52,13 +52,14 @@ pub(crate) fn up(target: &Target, foreground: bool) -> Result<()> {
 }
 
 fn start(
-    name: &str,
+    target: &Target,
     config: &Config,
     plan: Plan,
     host: &mut Host,
     foreground: bool,
     signals: &mut Signals,
 ) -> Result<Child> {
+    let name = &target.name;
     let mut go_on = || match signals.pending().next() {
         Some(_) => bail!("interrupted"),
         None => Ok(()),
@@ -71,10 +72,15 @@ fn start(
     go_on()?;
     hooks(name, "PreUp", &config.interface.pre_up)
         .try_for_each(|ran| ran.and_then(|()| go_on()))?;
-    let request = with_running_keys(request(config, &plan), config, &mut client)?;
+    let mut request = with_running_keys(request(config, &plan), config, &mut client)?;
+    // Metrics may be served on the tunnel's own address, which is not there yet.
+    let mut metrics = Request::default();
+    metrics.metrics_listen = request.metrics_listen.take();
     client.apply(&request)?;
     names::seed(&mut client, config, &plan.resolved)?;
     host.converge(plan)?;
+    host.remember_config(&target.path)?;
+    client.apply(&metrics)?;
     go_on()?;
     hooks(name, "PostUp", &config.interface.post_up)
         .try_for_each(|ran| ran.and_then(|()| go_on()))?;

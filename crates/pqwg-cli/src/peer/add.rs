@@ -15,7 +15,7 @@ use crate::edit::document::{Document, Place};
 use crate::edit::file::{ConfigFile, NewFiles, folder_of};
 use crate::edit::settings::{PUBLIC_KEYS, Settings};
 use crate::target::Target;
-use crate::{init, keys, output};
+use crate::{host, init, keys, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -52,7 +52,7 @@ pub(crate) struct Args {
     no_psk: bool,
 
     /// The client's addresses in the tunnel [default: the next free ones]
-    #[arg(long, value_delimiter = ',', value_parser = host, help_heading = "Network")]
+    #[arg(long, value_delimiter = ',', value_parser = address, help_heading = "Network")]
     address: Vec<IpAddr>,
     /// Send all of the client's traffic through the server
     #[arg(long, help_heading = "Network")]
@@ -84,7 +84,7 @@ pub(super) struct Link<'a> {
     pub(super) addresses: Vec<IpNet>,
 }
 
-pub(super) fn run(args: &Args, file: &ConfigFile) -> Result<String> {
+pub(super) fn run(args: &Args, file: &ConfigFile, is_up: bool) -> Result<String> {
     let (config, path) = (&file.config, args.target.path.display());
     let name = &value::name(&args.peer).context("the peer's name")?;
     let (client_secret, client_key) = client_keys(args)?;
@@ -126,10 +126,16 @@ pub(super) fn run(args: &Args, file: &ConfigFile) -> Result<String> {
         }
     }
 
+    let text = document.finish();
+    if is_up {
+        host::check_change(&args.target, &Config::parse(&text, &args.target.path)?)
+            .with_context(|| format!("{name} was not added"))?;
+    }
+
     // The client's config goes out first: it is the only copy of the client's key.
     let link = Link { upgraded, client_secret, server_key, psk, addresses };
     let next_steps = client::deliver(args, file, &link, &mut files)?;
-    file.replace(&document.finish())?;
+    file.replace(&text)?;
     files.keep();
 
     let addresses = output::join(link.addresses.iter().map(IpNet::addr), ", ");
@@ -235,6 +241,12 @@ fn plan_addresses(
     let subnets = args.subnets.iter().map(IpNet::trunc);
 
     let addresses = if !args.address.is_empty() {
+        for &address in &args.address {
+            ensure!(
+                !server.iter().any(|subnet| init::is_edge(subnet, address)),
+                "--address {address} is the edge of the server's subnet; choose another"
+            );
+        }
         args.address.iter().copied().map(IpNet::from).collect()
     } else if upgraded.is_some() {
         // Other single addresses are hosts behind the client, unless there are only such.
@@ -257,8 +269,10 @@ fn plan_addresses(
     Ok((addresses, new))
 }
 
-fn host(text: &str) -> Result<IpAddr, Cause> {
-    init::prefix(text).map(|prefix| prefix.addr())
+fn address(text: &str) -> Result<IpAddr, Cause> {
+    let address = init::prefix(text)?.addr();
+    let is_special = address.is_unspecified() || address.is_loopback() || address.is_multicast();
+    if is_special { Err(Cause::Expected("an address that a host can have")) } else { Ok(address) }
 }
 
 fn dns(text: &str) -> Result<String, Cause> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pqwg_daemon::EndpointSpec;
@@ -15,6 +16,7 @@ use super::add::{Args, Link, has_outside_psk};
 use super::{is_large, key_file_name};
 use crate::edit::file::{ConfigFile, NewFiles, folder_of};
 use crate::edit::settings::Settings;
+use crate::target::Target;
 use crate::{init, output};
 
 /// Short enough for almost any NAT.
@@ -43,6 +45,8 @@ pub(super) fn deliver(
             "it holds no secret"
         };
         steps.insert(0, format!("The client's config is {}; {how}.", path.display()));
+        let as_target = Path::new(".").join(path).to_string_lossy().parse::<Target>();
+        steps.extend(as_target.err().map(|error| format!("Rename it before `up`: {error}.")));
     }
     if args.qr {
         output::print_secret(&qr_code(&text)?)?;

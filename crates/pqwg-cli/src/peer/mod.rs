@@ -4,6 +4,7 @@ mod add;
 mod addresses;
 mod client;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,12 +12,13 @@ use anyhow::{Context, Result};
 use pqwg_daemon::Status;
 use pqwg_daemon::config::{Config, value};
 use pqwg_daemon::uapi::{Client, ClientError};
-use pqwg_proto::{Protocol, PublicKey};
+use pqwg_proto::{Fingerprint, Protocol, PublicKey};
 
 use crate::edit::document::Document;
 use crate::edit::file::{ConfigFile, Turn, folder_of};
-use crate::output;
+use crate::edit::save;
 use crate::target::{Target, has_same_key};
+use crate::{host, output};
 
 /// A public key beyond this many bytes goes in a file of its own.
 const LARGEST_INLINE_KEY: usize = 16 << 10;
@@ -37,47 +39,48 @@ pub(crate) enum Command {
 
 pub(crate) fn run(command: &Command) -> Result<()> {
     match command {
-        Command::Add(args) => change(&args.target, |file| add::run(args, file)),
-        Command::Remove { target, peer } => change(target, |file| remove(target, peer, file)),
+        Command::Add(args) => change(&args.target, |file, is_up| add::run(args, file, is_up)),
+        Command::Remove { target, peer } => change(target, |file, _| remove(target, peer, file)),
     }
 }
 
-/// Edits the file, and then brings the interface into line with it. `edit` says what it did.
-fn change(target: &Target, edit: impl FnOnce(&ConfigFile) -> Result<String>) -> Result<()> {
+/// Edits the file, and then the interface. `edit` is told whether that is up, and says what it did.
+fn change(target: &Target, edit: impl FnOnce(&ConfigFile, bool) -> Result<String>) -> Result<()> {
     // Whole changes take turns. The file's own lock is not held over the reload,
     // which may be waiting for a `down` that needs that lock to save.
     let _turn = Turn::take(&target.path)
         .with_context(|| format!("cannot edit {}", target.path.display()))?;
     let mut file = ConfigFile::lock(&target.path)?;
-    // With SaveConfig the interface is the truth, which a reload of the stale file would undo.
-    if file.config.interface.save_config
-        && let Some(status) = running_status(target, true)?
-        && has_same_key(&status, &file.config.interface)
-    {
-        drop(file);
-        crate::save_config(target, &status)?;
-        file = ConfigFile::lock(&target.path)?;
+    let saves = file.config.interface.save_config;
+    // Whatever keeps us from the interface is reported once the file is changed.
+    let running =
+        running_status(target, saves).or_else(|error| if saves { Err(error) } else { Ok(None) })?;
+    let running = running.filter(|status| has_same_key(status, &file.config.interface));
+    // With SaveConfig the interface is the truth about names and addresses.
+    if let Some(status) = running.as_ref().filter(|_| saves) {
+        file.edit_from(save::merge(&file.text, &file.config, status)?)?;
     }
-    let done = edit(&file)?;
+    let before = host::fingerprints(&file.config);
+    let done = edit(&file, running.is_some())?;
     drop(file);
     output::note(done);
-    apply(target).context(
-        "the file is changed, but the running interface is not; mend this and run `pqwg reload`",
+    apply(target, &before).context(
+        "the file is changed, but the running interface does not match it; mend this and run `pqwg reload`",
     )
 }
 
-fn apply(target: &Target) -> Result<()> {
-    crate::host::reload_if_up(target)?;
-    // Silence here would let a removed peer pass for a revoked one.
-    if let Some(status) = running_status(target, false)?
-        && !has_same_key(&status, &Config::load(&target.path)?.interface)
-    {
-        output::warn(format_args!(
-            "the running {} has another private key than this file, so it was left as it is; \
-             `pqwg reload` applies the file to it",
-            target.name
-        ));
+fn apply(target: &Target, before: &BTreeSet<Fingerprint>) -> Result<()> {
+    let Some(status) = running_status(target, false)? else { return Ok(()) };
+    let config = Config::load(&target.path)?;
+    if has_same_key(&status, &config.interface) {
+        return host::reload_peers(target, &config, before);
     }
+    // Silence here would let a removed peer pass for a revoked one.
+    output::warn(format_args!(
+        "the running {} has another private key than this file, so it was left as it is; \
+         `pqwg reload` applies the file to it",
+        target.name
+    ));
     Ok(())
 }
 

@@ -151,6 +151,30 @@ fn edits_at_once_lose_nothing() {
 }
 
 #[test]
+fn clients_follow_a_changed_listen_port_unless_the_endpoint_had_its_own() {
+    for (typed, expected) in [
+        ("vpn.example.com", "vpn.example.com:4444"),
+        ("2001:db8::1", "[2001:db8::1]:4444"),
+        ("vpn.example.com:51820", "vpn.example.com:51820"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.ok(&format!("init vpn --endpoint {typed}"));
+        sandbox.write("vpn.conf", sandbox.read("vpn.conf").replace("= 51820", "= 4444"));
+        assert_has(&sandbox.ok("peer add vpn laptop"), &format!("Endpoint = {expected}\n"));
+    }
+}
+
+#[test]
+fn what_would_fail_later_is_mentioned_at_once() {
+    let sandbox = server("");
+    let said = |words: &str| String::from_utf8(sandbox.feed(words, "").stderr).unwrap();
+    assert_has(&said("peer add vpn a -o my-old-work-laptop.conf"), "Rename it");
+    assert!(!said("peer add vpn b -o laptop.conf").contains("Rename it"));
+    sandbox.write("wg0.conf", WG0.replace("[Interface]", "[Interface]\nSaveConfig = true"));
+    assert_has(&said("migrate wg0.conf"), "wg-quick save");
+}
+
+#[test]
 fn a_refused_change_leaves_every_file_as_it_was() {
     let sandbox = server("--address 10.7.0.1/30");
     sandbox.ok("peer add vpn taken -o taken.conf");
@@ -165,6 +189,9 @@ fn a_refused_change_leaves_every_file_as_it_was() {
         ("peer add vpn new --address 10.7.0.2", "already belongs"),
         ("peer add vpn new --address 10.9.0.1 -o taken.conf", "already exists"),
         ("peer add vpn new --address 10.9.0.1 --endpoint a\nb;", "--endpoint"),
+        ("peer add vpn new --address 10.7.0.3", "edge of the server's subnet"),
+        ("peer add vpn new --address 224.0.0.1", "that a host can have"),
+        ("peer add vpn a\u{2060}b", "invisible"),
         ("peer add vpn new --classic", "AllowClassic = true"),
         (&format!("peer add vpn new --public-key {fingerprint}"), "fingerprint"),
         ("peer add vpn a\nPostUp=id", "name"),

@@ -306,7 +306,16 @@ impl Parser<'_> {
     }
 
     fn resolve(&self, text: &str) -> Result<PathBuf, Cause> {
-        value::path(text, self.path.parent().unwrap_or(Path::new("")))
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        let path = value::path(text, folder)?;
+        let is_stream = ["/dev", "/dev/fd"].map(Path::new).contains(&folder)
+            || self.path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        if is_stream && Path::new(text).is_relative() {
+            return Err(Cause::Expected(
+                "an absolute path, since a config from a pipe has no folder",
+            ));
+        }
+        Ok(path)
     }
 
     fn open_key_file(&self, text: &str) -> Result<(File, PathBuf), Cause> {

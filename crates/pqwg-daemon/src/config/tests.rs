@@ -163,6 +163,15 @@ fn a_key_a_name_and_a_psk_source_are_had_once() {
 }
 
 #[test]
+fn a_config_from_a_pipe_has_no_folder_for_relative_paths() {
+    for origin in ["/dev/stdin", "/dev/fd/63"] {
+        let parse = |path| Config::parse(peer_with(&format!("PresharedKeyFile={path}")), origin);
+        assert!(parse("a.psk").unwrap_err().to_string().contains("absolute path"));
+        assert!(parse("/etc/a.psk").is_ok());
+    }
+}
+
+#[test]
 fn no_error_repeats_a_misplaced_secret() {
     let keys = "PrivateKey PrivateKeyFile ListenPort Address DNS Table AllowClassic Name PublicKey \
                 PublicKeyFile PresharedKey PresharedKeyFile Endpoint AllowedIPs Unknown";

@@ -50,7 +50,8 @@ pub fn validate_name(name: &str) -> Result<(), Cause> {
     let is_hidden = |c: char| {
         c.is_control()
             || is_space(c) && c != ' '
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(c, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200e}' | '\u{200f}')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
     };
     if name.is_empty() || name.len() > MAX_NAME {
         Err(Cause::Expected("a name of 1 to 64 bytes"))

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
@@ -82,10 +82,29 @@ impl Journal {
     }
 
     pub(super) fn remove(&self) -> Result<(), Error> {
-        match fs::remove_file(&self.path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.doing(format_args!("delete {}", self.path.display())),
-        }
+        delete(&self.config_link())?;
+        delete(&self.path)
+    }
+
+    pub(super) fn link_config(&self, config: &Path) -> Result<(), Error> {
+        let link = self.config_link();
+        delete(&link)?;
+        symlink(config, &link).doing(format_args!("write {}", link.display()))
+    }
+
+    pub(super) fn config(&self) -> Option<PathBuf> {
+        fs::read_link(self.config_link()).ok().filter(|path| path.exists())
+    }
+
+    fn config_link(&self) -> PathBuf {
+        self.path.with_extension("source")
+    }
+}
+
+fn delete(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.doing(format_args!("delete {}", path.display())),
     }
 }
 

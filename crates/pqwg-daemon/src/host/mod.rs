@@ -20,6 +20,7 @@ mod settings;
 mod tool;
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 pub use error::Error;
 use journal::{Journal, Lock};
@@ -57,6 +58,16 @@ impl Host {
     /// What may be on the host now, if `up` has run and `down` has not.
     pub fn current(&self) -> Option<&Plan> {
         self.current.as_ref()
+    }
+
+    /// Notes the file that the interface runs from, for as long as it has a journal.
+    pub fn remember_config(&self, path: &Path) -> Result<(), Error> {
+        self.journal.link_config(path)
+    }
+
+    /// That file, if it is still there.
+    pub fn config(&self) -> Option<PathBuf> {
+        self.journal.config()
     }
 
     /// Makes the host match `wanted`. After a failure the journal says how far that got.

@@ -35,7 +35,9 @@ pub struct Error {
 
 /// A name that no interface may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("an interface's name is 1 to 15 letters, digits or `_=+.-`, not starting with `-` or `.`")]
+#[error(
+    "an interface's name is 1 to 15 letters, digits or `_=+.-`, not starting with `-` or `.`, and not `all`, `default` or `interfaces`"
+)]
 #[non_exhaustive]
 pub struct BadInterfaceName;
 
@@ -64,6 +66,8 @@ pub fn socket_path(interface: &str) -> PathBuf {
 pub fn validate_interface_name(name: &str) -> Result<(), BadInterfaceName> {
     let valid = (1..=15).contains(&name.len())
         && !name.starts_with(['-', '.'])
+        // Linux refuses the first two, and `show` has a use for the last.
+        && !["all", "default", "interfaces"].contains(&name)
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_=+.-".contains(&byte));
     valid.then_some(()).ok_or(BadInterfaceName)
 }

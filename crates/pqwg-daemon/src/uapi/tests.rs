@@ -301,7 +301,7 @@ fn an_interface_s_name_is_no_path_or_option() {
     for name in ["wg0", "a.b-c_d", "fifteen-letters"] {
         assert_eq!(validate_interface_name(name), Ok(()));
     }
-    for name in ["", "..", "a/b", "-f", "a b", "a;b", "sixteen--letters"] {
+    for name in ["", "..", "a/b", "-f", "a b", "a;b", "all", "sixteen--letters"] {
         assert_eq!(validate_interface_name(name), Err(BadInterfaceName));
     }
 }

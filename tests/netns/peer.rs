@@ -1,0 +1,52 @@
+//! `peer add` and `peer remove` on a running interface.
+
+use crate::lab::{self, Tunnel, assert_has};
+
+const FILE: &str = "/etc/pqwg/wg0.conf";
+const ADD: &str = "pqwg peer add wg0 new --endpoint vpn.example.com";
+
+#[test]
+fn a_peer_whose_route_is_taken_is_not_added_and_cannot_block_a_revocation() {
+    lab::run(&[], || {
+        let Tunnel { client, server, .. } = Tunnel::connected();
+        server.sh("ip route add 192.168.9.0/24 dev lo");
+        let file = server.read(FILE);
+        let refusal = server.fails(format!("{ADD} --subnets 192.168.9.0/24 -o new.conf"));
+        assert_has(refusal, "already routes 192.168.9.0/24");
+        assert_eq!(server.read(FILE), file);
+        assert!(!server.exists("new.conf"));
+
+        server.sh(ADD);
+        server.append("AllowedIPs = 192.168.9.0/24");
+        assert_has(server.fails("pqwg peer remove wg0 client"), "revoked");
+        assert!(!client.answers_soon("10.7.0.1"));
+    });
+}
+
+#[test]
+fn other_peers_keep_what_was_set_at_run_time() {
+    lab::run(&[], || {
+        let Tunnel { client, server, .. } = Tunnel::connected();
+        server.sh("pqwg set wg0 peer client persistent-keepalive 17");
+        for (command, peers) in [(ADD, 2), ("pqwg peer remove wg0 new", 1)] {
+            server.sh(command);
+            let status = server.status("wg0");
+            assert_eq!((status.peers.len(), status.peers[0].persistent_keepalive), (peers, 17));
+        }
+        client.ping("10.7.0.1");
+    });
+}
+
+#[test]
+fn with_save_config_a_failed_command_saves_nothing_and_a_lost_peer_is_mentioned() {
+    lab::run(&[], || {
+        let Tunnel { server, .. } = Tunnel::default();
+        server.add_to_interface("SaveConfig = true");
+        server.sh("pqwg up wg0; pqwg set wg0 peer client remove");
+        let file = server.read(FILE);
+        server.fails("pqwg peer remove wg0 nobody");
+        assert_eq!(server.read(FILE), file);
+        assert_has(server.sh(format!("{ADD} 2>&1")), "leaves out 1 peer");
+        assert!(!server.read(FILE).contains("client"));
+    });
+}
