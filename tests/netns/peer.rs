@@ -40,7 +40,7 @@ fn other_peers_keep_what_was_set_at_run_time() {
 #[test]
 fn with_save_config_a_failed_command_saves_nothing_and_a_lost_peer_is_mentioned() {
     lab::run(&[], || {
-        let Tunnel { server, .. } = Tunnel::default();
+        let Tunnel { server, .. } = &Tunnel::default();
         server.add_to_interface("SaveConfig = true");
         server.sh("pqwg up wg0; pqwg set wg0 peer client remove");
         let file = server.read(FILE);

@@ -334,20 +334,20 @@ fn save_config_never_replaces_a_file_with_an_empty_or_another_interface() {
 #[test]
 fn down_by_name_uses_the_file_that_up_was_given() {
     lab::run(&[], || {
-        let Tunnel { client, .. } = Tunnel::default();
-        let before = snapshot(&client);
+        let Tunnel { client, .. } = &Tunnel::default();
+        let before = snapshot(client);
         client.add_to_interface("PostDown = touch namesake");
         client.sh("pqwg init ./wg0.conf; echo 'PostDown = touch own' >> wg0.conf");
         client.sh("pqwg up ./wg0.conf; pqwg down wg0");
         assert!(client.exists("own") && !client.exists("namesake"));
-        assert_eq!(snapshot(&client), before);
+        assert_eq!(snapshot(client), before);
     });
 }
 
 #[test]
 fn metrics_can_be_served_on_the_address_that_up_adds() {
     lab::run(&[], || {
-        let Tunnel { server, .. } = Tunnel::default();
+        let Tunnel { server, .. } = &Tunnel::default();
         server.add_to_interface("MetricsListen = 10.7.0.1:9586");
         server.sh("pqwg up wg0");
         server.enter(|| std::net::TcpStream::connect("10.7.0.1:9586")).unwrap();
