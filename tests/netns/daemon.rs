@@ -60,7 +60,7 @@ fn a_signal_ends_it_cleanly_within_a_second_despite_traffic_and_a_client_that_ne
 #[test]
 fn its_device_and_its_port_are_free_once_the_control_socket_stops_answering() {
     lab::run(&[], || {
-        let Tunnel { server, client: _client, .. } = &Tunnel::default();
+        let Tunnel { server, .. } = &Tunnel::default();
         for _ in 0..5 {
             let mut daemon = server.start(1, "");
             server.enter(|| {

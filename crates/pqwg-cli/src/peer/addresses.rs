@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use anyhow::{Context, Result, ensure};
 use pqwg_proto::IpNet;
 
-use crate::output;
+use crate::{init, output};
 
 /// The lowest free address of each family in which the server has a subnet.
 pub(super) fn next_free(server: &[IpNet], routed: &[IpNet]) -> Result<Vec<IpNet>> {
@@ -39,8 +39,7 @@ pub(super) fn is_host(prefix: &IpNet) -> bool {
 
 /// `taken` is sorted. A route to the whole subnet or more takes nothing: a longer prefix wins over it.
 fn lowest_free(subnet: IpNet, taken: &[IpNet]) -> Option<IpAddr> {
-    // Only a point-to-point subnet may use its first and last addresses.
-    let edge = u128::from(subnet.max_prefix_len() - subnet.prefix_len() > 1);
+    let edge = u128::from(init::is_edge(&subnet, subnet.network()));
     let mut next = number(subnet.network()) + edge;
     for prefix in taken.iter().filter(|&prefix| subnet.contains(prefix) && *prefix != subnet) {
         if number(prefix.network()) <= next {
