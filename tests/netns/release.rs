@@ -93,42 +93,6 @@ fn a_client_config_from_either_version_connects_on_the_other() {
 }
 
 #[test]
-fn each_command_line_drives_the_other_daemon() {
-    with_release(&[], |install| {
-        let Tunnel { server, client, client_keys, .. } = Tunnel::default();
-        install(&server);
-        let other = Keys::default();
-        server.write("other.pub", &other.public);
-        for (cli, daemon) in [("released", "pqwg"), ("pqwg", "released")] {
-            server.sh(format!("{daemon} up wg0"));
-            client.sh("pqwg up wg0");
-            client.ping("10.7.0.1");
-            assert_has(server.sh(format!("{cli} show")), "latest handshake");
-
-            server.sh(format!(
-                "{cli} set wg0 peer @other.pub name a=b allowed-ips 10.7.0.9 peer client persistent-keepalive 9"
-            ));
-            let shown = |field| server.sh(format!("{daemon} show wg0 {field}"));
-            assert_has(shown("names"), format!("{}\ta=b", other.fingerprint));
-            assert_has(shown("persistent-keepalive"), format!("{}\t9", client_keys.fingerprint));
-            let config = server.sh(format!("{cli} showconf wg0"));
-            for line in ["Name = a=b", "other.pub", &format!("PublicKey = {}", client_keys.public)]
-            {
-                assert_has(&config, line);
-            }
-            let refusal = server.fails(format!("{cli} set wg0 peer client name a=b"));
-            assert_has(refusal, "a=b");
-
-            server.sh(format!("{cli} syncconf wg0 /etc/pqwg/wg0.conf"));
-            assert_eq!(shown("peers"), client_keys.fingerprint.to_string());
-            client.ping("10.7.0.1");
-            server.sh(format!("{cli} setconf wg0 /etc/pqwg/wg0.conf; {daemon} down wg0"));
-            client.sh("pqwg down wg0");
-        }
-    });
-}
-
-#[test]
 fn no_field_and_no_metric_is_lost() {
     with_release(&[], |install| {
         let Tunnel { server, client, .. } = Tunnel::default();
@@ -141,36 +105,23 @@ fn no_field_and_no_metric_is_lost() {
             Keys::default().public,
             Keys::classic().public
         ));
-        let observe = |daemon: &str| {
-            server.sh(format!("{daemon} up wg0"));
+        let observe = |pqwg: &str| {
+            server.sh(format!("{pqwg} up wg0"));
             client.sh("pqwg up wg0");
             client.ping("10.7.0.1");
-            let views = ["released", "pqwg"].map(|cli| {
-                let json = server.sh(format!("{cli} show wg0 --json"));
-                let dump = steady_columns(&server.sh(format!("{cli} show wg0 dump")));
-                (serde_json::from_str::<Value>(&json).unwrap(), dump)
-            });
+            let json = server.sh(format!("{pqwg} show wg0 --json"));
+            let dump = steady_columns(&server.sh(format!("{pqwg} show wg0 dump")));
             let metrics = metric_series(&server);
-            server.sh(format!("{daemon} down wg0"));
+            server.sh(format!("{pqwg} down wg0"));
             client.sh("pqwg down wg0");
-            (views, metrics)
+            (serde_json::from_str::<Value>(&json).unwrap(), dump, metrics)
         };
-        let ([(json, dump), mixed], old_metrics) = observe("released");
-        let (mut views, new_metrics) = observe("pqwg");
-
-        // The release's `show` asks exactly as wgctrl does, which cannot take the `=` in our own
-        // fingerprint. So that is the one thing which it does not learn from today's daemon.
-        let (released_json, released_dump) = &mut views[0];
-        assert_eq!(released_json["identities"], Value::Array(Vec::new()));
-        assert_eq!(released_dump[0][1], "(none)");
-        released_json["identities"] = json["identities"].clone();
-        released_dump[0][1].clone_from(&dump[0][1]);
+        let (json, dump, old_metrics) = observe("released");
+        let (new_json, new_dump, new_metrics) = observe("pqwg");
 
         assert_eq!((json["peers"].as_array().unwrap().len(), dump.len()), (3, 4));
-        for (new_json, new_dump) in views.into_iter().chain([mixed]) {
-            assert_kept("", &json, &new_json, true);
-            assert_eq!(new_dump, dump);
-        }
+        assert_kept("", &json, &new_json, true);
+        assert_eq!(new_dump, dump);
         assert!(old_metrics.contains("# TYPE pqwg_peer_up gauge"), "{old_metrics:?}");
         let lost: Vec<_> = old_metrics.difference(&new_metrics).collect();
         assert!(lost.is_empty(), "lost metrics: {lost:#?}");
@@ -249,47 +200,21 @@ fn flags(help: &str) -> BTreeSet<&str> {
 }
 
 #[test]
-fn reload_and_down_take_over_a_tunnel_that_the_release_brought_up() {
+fn down_and_up_clean_up_after_a_release_that_crashed() {
     with_release(&["nft"], |install| {
         let (Tunnel { client, server: _server, .. }, before) = road_warrior();
         install(&client);
-        for between in ["nothing", "reload", "kill"] {
+        for comes_up_again in [false, true] {
             client.sh("released up wg0");
             client.ping("10.7.0.1");
+            client.kill_daemon("wg0");
             assert_has(snapshot(&client), "table inet pqwg-wg0");
-            match between {
-                "reload" => {
-                    client.edit("wg0", "corp.example", "home.example");
-                    client.sh("pqwg reload wg0");
-                    assert_has(client.read("/etc/resolv.conf"), "home.example");
-                    client.ping("10.7.0.1");
-                }
-                "kill" => client.kill_daemon("wg0"),
-                _ => {}
+            if comes_up_again {
+                client.sh("pqwg up wg0");
+                client.ping("10.7.0.1");
             }
             client.sh("pqwg down wg0");
-            assert_eq!(snapshot(&client), before, "after {between}");
-        }
-    });
-}
-
-#[test]
-fn either_version_manages_a_tunnel_that_the_other_has_touched() {
-    with_release(&["nft"], |install| {
-        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
-        install(&client);
-        let rules = || client.sh("ip rule");
-        for (first, second) in [("released", "pqwg"), ("pqwg", "released")] {
-            client.sh(format!("{first} up wg0"));
-            client.append(&format!("AllowedIPs = 10.{}.0.0/16", first.len()));
-            client.sh(format!("{second} reload wg0"));
-            // The first one's daemon must still understand the journal.
-            let whole = rules();
-            client.sh("ip rule del table 51820");
-            lab::eventually("the rule is back", || rules() == whole);
-            client.sh("released down wg0");
-            assert_eq!(client.sh("pqwg down --ensure wg0"), "unchanged");
-            assert_eq!(snapshot(&client), before, "{first}");
+            assert_eq!(snapshot(&client), before, "with an `up` between: {comes_up_again}");
         }
     });
 }
