@@ -1,4 +1,4 @@
-//! Measures the time to connect on lossy paths. Prints the tables of docs/loss.md and draws its plot.
+//! Measures the time to connect on lossy paths. Prints the tables of studies/loss.md and draws its plot.
 
 mod plot;
 

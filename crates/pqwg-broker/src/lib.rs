@@ -1,6 +1,6 @@
 //! The insides of the `pqwg-broker` program, open to its tests, benchmark and fuzz target.
 //!
-//! They are not an API, and change without notice. docs/broker-protocol.md specifies what is spoken.
+//! They are not an API, and change without notice. PROTOCOL.md specifies what is spoken.
 #![allow(missing_docs, reason = "not an API")]
 
 #[cfg(feature = "program")]

@@ -22,7 +22,7 @@ const LONGEST_INVITATION: usize = 4096;
 
 /// A symmetric key service for pqwg, WireGuard and IPsec
 ///
-/// Two devices that have joined get the same key from it, new in each period. See broker.md in pqwg's docs.
+/// Two devices that have joined get the same key from it, new in each period. See the README of pqwg-broker.
 #[derive(Parser)]
 #[command(name = "pqwg-broker", version)]
 enum Command {

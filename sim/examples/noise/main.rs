@@ -1,6 +1,6 @@
 //! Repeats the study of hybrid Noise by Renckens, Rønne, Großschädl and Ryan.
 //!
-//! Given a file's name, it prints the tables of docs/noise-study.md and draws the plot there.
+//! Given a file's name, it prints the tables of studies/noise.md and draws the plot there.
 //! Given `--kernel`, it checks a few points against real TCP, which takes Linux and root.
 
 #[cfg(target_os = "linux")]

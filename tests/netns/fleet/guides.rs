@@ -58,7 +58,7 @@ fn the_access_guide_works_as_written() {
 #[test]
 fn the_rotation_guide_works_as_written() {
     lab::run(&["nft", "ping"], || {
-        let guide = include_str!("../../../docs/rotation.md");
+        let guide = include_str!("../../../docs/access.md");
         let [_internet, server, laptop, desktop] = &remote_access();
         let hosts = [server, laptop];
         desktop.ping("10.7.0.1");
@@ -84,7 +84,7 @@ fn the_rotation_guide_works_as_written() {
 #[test]
 fn the_monitoring_guide_works_as_written_and_its_alerts_name_real_metrics() {
     lab::run(&["nft", "ping", "curl"], || {
-        let guide = include_str!("../../../docs/monitoring.md");
+        let guide = include_str!("../../../docs/operations.md");
         let [_internet, server, laptop, _desktop] = &remote_access();
         follow(guide, "Is it up now?", &[server, laptop]);
         follow(guide, "Serve metrics", &[server]);

@@ -9,7 +9,7 @@ use pqwg_daemon::Tunnel;
 use super::{attach, follow};
 use crate::lab::{self, Host, assert_has, eventually};
 
-const GUIDE: &str = include_str!("../../../docs/blocked-networks.md");
+const GUIDE: &str = include_str!("../../../docs/paths.md");
 const SITE: &str = "/etc/nginx/conf.d/pqwg.conf";
 
 /// Gives the server a running nginx with no site, and a certificate from the CA in ca.pem.

@@ -7,7 +7,7 @@ use std::{env, thread};
 use super::{attach, follow};
 use crate::lab::{self, Host, assert_has, eventually};
 
-pub const GUIDE: &str = include_str!("../../../docs/broker.md");
+pub const GUIDE: &str = include_str!("../../../crates/pqwg-broker/README.md");
 
 /// It runs the real unit's command, as another user, and waits as for `Type=notify`.
 const SYSTEMCTL: &str = r#"#!/bin/sh -e

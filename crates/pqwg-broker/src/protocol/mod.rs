@@ -1,4 +1,4 @@
-//! docs/broker-protocol.md, without I/O. Comments carry its step and rule numbers.
+//! This crate's PROTOCOL.md, without I/O. Comments carry its step and rule numbers.
 
 pub mod ask;
 mod crypto;

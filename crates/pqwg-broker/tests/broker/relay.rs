@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread::{self, JoinHandle};
 
-/// The sizes in docs/broker-protocol.md. The sides take turns, and the broker is first.
+/// The sizes in this crate's PROTOCOL.md. The sides take turns, and the broker is first.
 pub const ASKING: &[usize] = &[32, 64, 40, 105, 129];
 pub const JOINING: &[usize] = &[32, 64, 17 + 524_208, 1804, 1616, 48, 129];
 

@@ -1,4 +1,4 @@
-//! NIST's ACVP vectors for FIPS 203. They are not in the repository: see docs/kems.md.
+//! NIST's ACVP vectors for FIPS 203. They are not in the repository: see CONTRIBUTING.md.
 
 use std::path::Path;
 

@@ -11,7 +11,7 @@ use crate::pair::{PROLOGUE, Pair};
 
 #[test]
 fn the_hybrids_are_those_in_the_manual() {
-    let manual = include_str!("../../../../docs/noise.md");
+    let manual = include_str!("../../README.md");
     for &pattern in Pattern::ALL {
         let notation = Protocol::hybrid(pattern, KYBER_512, KYBER_512).notation();
         assert!(manual.contains(&format!("| {pattern:?} | `{notation}` |")), "{notation}");

@@ -112,7 +112,7 @@ impl RngCore for Repeating {
     }
 }
 
-/// A part of a static key, as docs/noise.md derives it.
+/// A part of a static key, as the README derives it.
 fn part(side: usize, label: &str) -> [[u8; 32]; 2] {
     let mut out = [[0; 32]; 2];
     let expander = SimpleHkdf::<Blake2s256>::new(Some(b"pqwg-noise v1 key"), &SEEDS[side]);

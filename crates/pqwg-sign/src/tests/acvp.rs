@@ -1,4 +1,4 @@
-//! NIST's ACVP vectors for FIPS 204. They are not in the repository: see docs/signatures.md.
+//! NIST's ACVP vectors for FIPS 204. They are not in the repository: see CONTRIBUTING.md.
 //!
 //! They sign at FIPS 204's internal interface, so those cases go to libcrux directly.
 
