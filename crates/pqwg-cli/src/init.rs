@@ -5,7 +5,7 @@ mod ensure;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail, ensure};
-use pqwg_config::config::{Cause, Key, SecretBuffer, Section, value};
+use pqwg_config::config::{Cause, Forward, Key, SecretBuffer, Section, value};
 use pqwg_config::edit::{Lines, NewFiles};
 use pqwg_config::{EndpointSpec, WebSocketUrl};
 use pqwg_proto::IpNet;
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// The server's addresses in the tunnel; clients get theirs from the same subnets [default: 10.7.0.1/24]
     #[arg(long, value_name = "ADDRESS/LEN", value_delimiter = ',', value_parser = prefix)]
     address: Vec<IpNet>,
-    /// Add hooks that forward and masquerade clients' traffic, as full tunnels need (Linux, with nft)
+    /// Forward and masquerade clients' traffic, as full tunnels need (Linux, with nft)
     #[arg(long)]
     nat: bool,
     /// Also accept WebSockets here, for clients on networks that block UDP
@@ -51,7 +51,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let Target { name, path, .. } = &args.target;
+    let path = &args.target.path;
     let addresses =
         if args.address.is_empty() { &vec![prefix(DEFAULT_ADDRESS)?] } else { &args.address };
     for address in addresses {
@@ -93,7 +93,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     interface.put_list(Key::Address, addresses);
     if args.nat {
         ensure!(cfg!(target_os = "linux"), "--nat is for Linux; set up NAT with pf instead");
-        add_nat_hooks(&mut interface, name, addresses);
+        interface.put(Key::Forward, Forward::Nat);
     }
     interface.write_section(&mut text, Section::Interface);
 
@@ -179,31 +179,4 @@ pub(crate) fn is_edge(subnet: &IpNet, address: IpAddr) -> bool {
 /// One entry of a comma-separated option.
 pub(crate) fn prefix(text: &str) -> Result<IpNet, Cause> {
     value::prefix(text.trim())
-}
-
-/// Each hook bears running twice, since a restart after a crash runs no PostDown.
-fn add_nat_hooks(interface: &mut Lines, name: &str, addresses: &[IpNet]) {
-    // A table for both families would need Linux 5.2.
-    for (family, switch) in [("ip", "ipv4/ip_forward"), ("ip6", "ipv6/conf/all/forwarding")] {
-        let ours = addresses.iter().filter(|address| address.addr().is_ipv4() == (family == "ip"));
-        let mut sources: Vec<_> = ours
-            .map(|own| format!("{family} saddr {} {family} saddr != {}", own.trunc(), own.addr()))
-            .collect();
-        if sources.is_empty() {
-            continue;
-        }
-        // This covers the networks behind clients too, but matches nothing before Linux 5.5.
-        sources.push(r#"iifname "%i""#.into());
-        let rules = sources.iter().map(|source| format!(r#"{source} oifname != "%i" masquerade;"#));
-        let chain = format!("type nat hook postrouting priority 100; {}", output::join(rules, " "));
-        let table = format!("table {family} nat-{}", name.replace(['=', '+'], "_"));
-        let delete = format!("add {table}; delete {table}");
-
-        // Reading first lets this pass where /proc/sys is read-only but already right.
-        let switch = format!("/proc/sys/net/{switch}");
-        interface.put(Key::PostUp, format!("grep -q 1 {switch} || echo 1 > {switch}"));
-        interface
-            .put(Key::PostUp, format!("nft '{delete}; {table} {{ chain out {{ {chain} }}; }}'"));
-        interface.put(Key::PostDown, format!("nft '{delete}'"));
-    }
 }

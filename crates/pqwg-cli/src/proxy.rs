@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pqwg_config::config;
+use pqwg_config::config::KillSwitch;
 use pqwg_daemon::program::Foreground;
 use pqwg_proxy::{Exposure, Forward, Listener, Options, Password, Proxy, Service};
 
@@ -42,8 +43,13 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let config = target.load()?;
     let interface = &config.interface;
     let hooks = [&interface.pre_up, &interface.post_up, &interface.pre_down, &interface.post_down];
-    if hooks.iter().any(|commands| !commands.is_empty()) || interface.kill_switch {
-        output::warn("a proxy leaves the host alone, so it runs no hook and sets no kill switch");
+    if hooks.iter().any(|commands| !commands.is_empty())
+        || interface.kill_switch == KillSwitch::On
+        || interface.forward.unwrap_or_default() != config::Forward::Off
+    {
+        output::warn(
+            "a proxy leaves the host alone, so it runs no hook, sets no kill switch and forwards nothing",
+        );
     }
 
     let keeps_alive = config.peers.iter().any(|peer| peer.persistent_keepalive.unwrap_or(0) > 0);

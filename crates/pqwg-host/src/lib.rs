@@ -42,7 +42,7 @@ use linux as system;
 pub use linux::Netlink;
 #[cfg(target_os = "macos")]
 use macos as system;
-pub use names::{Lookups, dns};
+pub use names::{Lookups, dns, upstream_resolvers};
 use needs::Needs;
 pub use system::{daemon_pid, device};
 

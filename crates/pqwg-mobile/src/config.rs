@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pqwg_config::config::{AnyPrivateKey, Config, Key, Options, Table};
+use pqwg_config::config::{AnyPrivateKey, Config, Forward, Key, KillSwitch, Options, Table};
 use pqwg_config::{EndpointSpec, Mode, PskSource, Request};
 use pqwg_proto::{IpNet, RekeyAfter};
 use zeroize::Zeroizing;
@@ -104,8 +104,12 @@ impl TunnelConfig {
             let Config { interface, warnings, .. } = &self.0;
             let ignored = [
                 (
-                    interface.kill_switch,
+                    interface.kill_switch == KillSwitch::On,
                     "KillSwitch does nothing here; use the system's VPN settings",
+                ),
+                (
+                    interface.forward.unwrap_or_default() != Forward::Off,
+                    "Forward does nothing here",
                 ),
                 (interface.save_config, "SaveConfig does nothing here"),
                 (interface.user.is_some(), "User does nothing here"),

@@ -1,7 +1,7 @@
 //! `init --ensure` for a config that exists.
 
 use anyhow::{Result, bail};
-use pqwg_config::config::{self, Config, Key};
+use pqwg_config::config::{self, Config, Forward, Key};
 use pqwg_config::edit::{Document, Place};
 
 use super::Args;
@@ -11,12 +11,14 @@ use crate::output;
 pub(super) fn compare(args: &Args, wanted: &[u8]) -> Result<()> {
     let path = &args.target.path;
     let found = config::read_text(path)?;
-    Config::parse(&found, path)?;
+    let forward = Config::parse(&found, path)?.interface.forward;
     let lines = |text| Document::new(text).map(|document| document.lines(Place::Interface));
     let (old, new) = (lines(&found)?, lines(wanted)?);
 
     let is_asked_for = |&key: &Key| match key {
         Key::PrivateKey => false,
+        // An older file says it in hooks.
+        Key::Forward => forward != Some(Forward::Nat),
         Key::ListenPort => args.port.is_some(),
         Key::Address => !args.address.is_empty(),
         _ => true,

@@ -3,8 +3,10 @@
 //! Any line may hold a mistyped secret, so no error or warning quotes the file.
 
 mod error;
+mod host;
 mod input;
 mod line;
+mod nat_hooks;
 mod parser;
 mod peers_file;
 mod repeats;
@@ -18,6 +20,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 pub use error::{Cause, Error, Warning};
+pub use host::{Forward, KillSwitch};
 pub(crate) use input::{LineReader, each_line, open_config, open_key_file, read_key_text};
 pub use input::{MAX_FILE, MAX_LINE, SecretBuffer, read_key, read_secret_file, read_text};
 pub use line::{Line, Section};

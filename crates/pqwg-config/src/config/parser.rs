@@ -299,6 +299,7 @@ impl<'a> Parser<'a> {
         if let Some(path) = self.config.interface.peers_file.clone() {
             self.read_peers_file(&path)?;
         }
+        super::nat_hooks::migrate(&mut self.config.interface);
         self.warn_of_missing_private_keys();
         Ok(self.config)
     }

@@ -55,7 +55,7 @@ fn every_setting_is_read() {
         mtu: Some(1380),
         table: Table::Id(254),
         post_up: vec!["echo '#1' %i".into(), "a=b".into()],
-        kill_switch: true,
+        kill_switch: KillSwitch::On,
         metrics_listen: "[::1]:9586".parse().ok(),
         ..InterfaceConfig::default()
     };

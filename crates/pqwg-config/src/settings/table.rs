@@ -23,8 +23,8 @@ pub(crate) use pqwg_proto::{
 };
 
 use super::form::*;
-pub(crate) use crate::config::Table;
 use crate::config::value;
+pub(crate) use crate::config::{Forward, KillSwitch, Table};
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires};
 pub(crate) use crate::{EndpointSpec, FallbackSpec};
@@ -72,9 +72,11 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         [PostDown] post_down: List<String> = HOOK;
         /// Whether the running state is written back to the file.
         [SaveConfig] save_config: Plain<bool> = BOOLEAN;
-        /// Whether traffic outside the tunnel is blocked.
-        [KillSwitch] kill_switch: Plain<bool> = BOOLEAN;
-        /// What stays reachable beside the tunnel while the kill switch is on.
+        /// Whether the host is a router for the tunnel.
+        [Forward] forward: Optional<Forward> = text("off|nat|nat-internet|route", str::parse);
+        /// What may leave beside the tunnel.
+        [KillSwitch] kill_switch: Plain<KillSwitch> = text("auto|true|false", str::parse);
+        /// What stays reachable beside the tunnel, whatever the kill switch.
         [KillSwitchAllow] kill_switch_allow: List<IpNet> = PREFIX.may_be_empty();
         /// The user that handles packets, by name or number.
         [User] user: Optional<String> = text("USER", value::user);

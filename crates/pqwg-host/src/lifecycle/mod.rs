@@ -63,7 +63,9 @@ pub fn is_blocked(name: &str) -> bool {
 
 /// Works out what the host needs for `config`, or why it cannot have it. Changes nothing.
 fn plan(name: &str, config: &Config, path: &Path, current: &Footprint) -> Result<Footprint, Error> {
-    if !config.interface.kill_switch && !config.interface.kill_switch_allow.is_empty() {
+    if (config.interface.kill_switch != pqwg_config::config::KillSwitch::On)
+        && !config.interface.kill_switch_allow.is_empty()
+    {
         log::warn!("{}: KillSwitchAllow does nothing without KillSwitch = true", path.display());
     }
     let planned = || {

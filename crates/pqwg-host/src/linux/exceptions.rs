@@ -8,7 +8,7 @@ use crate::{Error, Needs};
 pub(super) fn allowed(needs: &Needs<'_>) -> Result<Vec<IpNet>, Error> {
     let interface = needs.interface;
     let listed = &interface.kill_switch_allow;
-    if !interface.kill_switch || listed.is_empty() {
+    if (interface.kill_switch != pqwg_config::config::KillSwitch::On) || listed.is_empty() {
         return Ok(Vec::new());
     }
     let joined = IpNet::aggregate(listed);

@@ -96,7 +96,7 @@ pub(super) fn plan(needs: &Needs<'_>, host: &Survey) -> Result<Footprint, Error>
         SourceMarks::ReadOnly => return Err(Error::ReadOnlySysctl),
     }
 
-    let kill_switch = interface.kill_switch;
+    let kill_switch = interface.kill_switch == pqwg_config::config::KillSwitch::On;
     if kill_switch && host.filter != Some(Filter::Nft) {
         return Err(Error::NoNft);
     }

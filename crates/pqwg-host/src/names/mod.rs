@@ -126,6 +126,18 @@ fn quickly(names: Vec<String>) -> Vec<IpAddr> {
     std::iter::from_fn(next).flatten().collect()
 }
 
+/// The name servers that this host asks, as far as a peer could ask them through it.
+pub fn upstream_resolvers() -> Vec<IpAddr> {
+    let is_reachable = |server: &IpAddr| match server {
+        _ if server.is_loopback() || server.is_unspecified() => false,
+        IpAddr::V4(server) => !server.is_link_local(),
+        IpAddr::V6(server) => !server.is_unicast_link_local(),
+    };
+    let mut seen = BTreeSet::new();
+    let servers = crate::system::name_servers().into_iter().map(|server| server.ip());
+    servers.filter(|server| is_reachable(server) && seen.insert(*server)).collect()
+}
+
 fn ask_system(name: &str) -> io::Result<Vec<IpAddr>> {
     Ok((name, 0).to_socket_addrs()?.map(|address| address.ip().to_canonical()).collect())
 }
@@ -175,7 +187,8 @@ fn carriers(config: &Config) -> impl Iterator<Item = &PeerConfig> {
         })
     };
     // Behind a kill switch, with nobody to carry them, the host has no lookups at all.
-    let everyone = interface.kill_switch && !config.peers.iter().any(carries);
+    let everyone = (interface.kill_switch == pqwg_config::config::KillSwitch::On)
+        && !config.peers.iter().any(carries);
     let carrying = config.peers.iter().filter(|peer| carries(peer));
     let hubs: BTreeSet<_> = carrying.filter_map(|peer| peer.via.as_ref()).collect();
     let is_hub = move |peer: &PeerConfig| peer.name.as_ref().is_some_and(|it| hubs.contains(it));
