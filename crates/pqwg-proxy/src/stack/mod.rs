@@ -1,6 +1,14 @@
 //! A TCP/IP host without I/O: it is handed packets and the time, and hands back packets.
 //!
-//! smoltcp reads and writes the headers. docs/proxy.md says why its sockets are not used.
+//! It has window scaling, selective acknowledgements, loss detection by time (RACK) and path MTU
+//! discovery by ICMP, but no timestamps and no ECN. Congestion control is modelled on BBR: it paces
+//! at the rate that the path has delivered, and slows down for heavy loss, or for loss behind a
+//! standing queue, but not for a stray one. It is tested in virtual time and against Linux.
+//!
+//! smoltcp reads and writes the headers, but its sockets are not used. Their buffers are fixed when
+//! a connection opens, so a thousand connections in 100 MiB would each have a window too small for
+//! a long path; here they borrow blocks from one pool. And its sender (0.14) does not use selective
+//! acknowledgements, and waits at least a second after a timeout.
 
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod exercise;
