@@ -29,7 +29,7 @@ pub(super) fn plan(needs: &Needs<'_>, host: &Survey) -> Result<Footprint, Error>
     if needs.fwmark().is_some() {
         return Err(Error::NotOnMacos("FwMark"));
     }
-    if (interface.kill_switch == pqwg_config::config::KillSwitch::On) {
+    if interface.kill_switch == pqwg_config::config::KillSwitch::On {
         return Err(Error::NotOnMacos("KillSwitch"));
     }
     if !matches!(interface.table, Table::Auto | Table::Off | Table::Id(MAIN_TABLE)) {
