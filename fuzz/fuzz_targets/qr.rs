@@ -1,7 +1,7 @@
 //! Any lines as scanned codes, and any bytes as a config to split.
 #![no_main]
 
-use pqwg_config::qr::{self, Joiner};
+use pqwg_fleet::qr::{self, Joiner};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut joiner = Joiner::default();

@@ -6,8 +6,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use pqwg_config::uapi::{Client, ClientError};
 use pqwg_config::{PeerChange, PeerStatus, Problem, Request};
+use pqwg_control::{Client, ClientError};
 use pqwg_proto::Fingerprint;
 use serde_json::{Value, json};
 

@@ -6,8 +6,9 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_config::config::{Cause, Forward, Key, SecretBuffer, Section, value};
-use pqwg_config::edit::{Lines, NewFiles};
+use pqwg_config::text::Lines;
 use pqwg_config::{EndpointSpec, WebSocketUrl};
+use pqwg_edit::NewFiles;
 use pqwg_proto::IpNet;
 
 use crate::target::{Target, require_folder};

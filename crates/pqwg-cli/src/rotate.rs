@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use pqwg_config::edit::{ConfigFile, Turn};
-use pqwg_config::uapi::{Client, ClientError};
 use pqwg_config::{PeerStatus, Request, Status};
+use pqwg_control::{Client, ClientError};
+use pqwg_edit::{ConfigFile, Turn};
 use pqwg_proto::PrivateKey;
 
 use crate::target::Target;

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_config::config::{self, AnyPrivateKey, Cause, Config, Options, value};
-use pqwg_config::uapi::Client;
-use pqwg_config::{Mode, PeerChange, PrefixChange, PskSource, Request, SetWord, Status, edit};
+use pqwg_config::{Mode, PeerChange, PrefixChange, PskSource, Request, SetWord, Status, text};
+use pqwg_control::Client;
 use pqwg_proto::{KeyError, PublicKey};
 
 use crate::output;
@@ -97,11 +97,11 @@ pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
 }
 
 pub(crate) fn showconf(interface: &str) -> Result<()> {
-    output::print_secret(&edit::render(&Client::connect(interface)?.status(true)?)?)
+    output::print_secret(&text::render(&Client::connect(interface)?.status(true)?)?)
 }
 
 pub(crate) fn strip(target: &Target) -> Result<()> {
-    output::print_secret(&edit::render(&target.load()?.to_status())?)
+    output::print_secret(&text::render(&target.load()?.to_status())?)
 }
 
 /// Connects anew: reading a key may have waited for a passphrase, longer than a daemon waits.

@@ -8,8 +8,9 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use pqwg_config::Status;
 use pqwg_config::config::{Config, InterfaceConfig};
-use pqwg_config::edit::{ConfigFile, folder_of};
-use pqwg_config::uapi::{Client, validate_interface_name};
+use pqwg_config::files::folder_of;
+use pqwg_control::{Client, validate_interface_name};
+use pqwg_edit::ConfigFile;
 
 use crate::output;
 

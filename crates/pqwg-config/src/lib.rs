@@ -1,20 +1,20 @@
 //! What can be set and seen on a pqwg interface.
 //!
 //! A [`Request`] changes an interface and a [`Status`] describes one. [`config`] reads requests
-//! from config files, and [`uapi`] carries both over the control socket. [`edit`] writes configs.
+//! from config files, and [`uapi`] carries both over the control socket. [`text`] writes configs.
 #![forbid(unsafe_code)]
 
 #[macro_use]
 mod settings;
 
 pub mod config;
-pub mod edit;
 mod expires;
 mod fallback;
-pub mod qr;
+pub mod files;
 mod request;
 mod setup;
 mod status;
+pub mod text;
 pub mod uapi;
 pub mod words;
 

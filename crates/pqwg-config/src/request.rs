@@ -37,7 +37,7 @@ impl Default for Request {
 
 impl Request {
     /// Asks for one setting to be as in `from`.
-    pub(crate) fn copy_setting(&mut self, setting: Key, from: &Status) {
+    pub fn copy_setting(&mut self, setting: Key, from: &Status) {
         match setting {
             Key::ListenPort if from.listen_port_is_random => self.listen_port = Some(0),
             Key::FwMark if from.fwmark_is_automatic => self.fwmark = Some(0),
@@ -169,7 +169,7 @@ impl PeerChange {
     }
 
     /// The change that takes a running peer through a sync as it is.
-    pub(crate) fn keeping(peer: &PeerStatus) -> Self {
+    pub fn keeping(peer: &PeerStatus) -> Self {
         let mut change = Self::new(peer.fingerprint);
         Key::ALL.iter().for_each(|&(key, ..)| change.copy_setting(key, peer));
         Self { update_only: true, public_key_file: Some(peer.public_key_file.clone()), ..change }

@@ -11,7 +11,13 @@ mod sys;
 
 pub use pqwg_config::{
     EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PeerStatus, PrefixChange, Problem,
-    PskSource, Request, Status, config, uapi,
+    PskSource, Request, Status, config,
 };
 pub use pqwg_proto as proto;
 pub use pqwg_tunnel::{Builder, Error, PacketSender, Tunnel};
+
+/// The control socket: its messages, where it is, and a [`Client`](uapi::Client) of it.
+pub mod uapi {
+    pub use pqwg_config::uapi::*;
+    pub use pqwg_control::*;
+}

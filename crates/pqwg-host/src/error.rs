@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use ipnet::IpNet;
-use pqwg_config::uapi::ClientError;
+use pqwg_control::ClientError;
 
 /// A refusal, made before anything changes, or a failure along the way.
 #[derive(Debug, thiserror::Error)]

@@ -60,8 +60,8 @@ impl From<pqwg_proto::KeyError> for PqwgError {
     }
 }
 
-impl From<pqwg_config::qr::Error> for PqwgError {
-    fn from(error: pqwg_config::qr::Error) -> Self {
+impl From<pqwg_fleet::qr::Error> for PqwgError {
+    fn from(error: pqwg_fleet::qr::Error) -> Self {
         Self::InvalidCode { reason: error.to_string() }
     }
 }

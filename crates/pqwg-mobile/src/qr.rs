@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use pqwg_config::config::Line;
-use pqwg_config::qr::{self, Joiner};
+use pqwg_fleet::qr::{self, Joiner};
 use zeroize::Zeroizing;
 
 use crate::error::guard;

@@ -13,8 +13,8 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
-use pqwg_config::uapi::Client;
 use pqwg_config::{PeerStatus, Status};
+use pqwg_control::Client;
 
 use super::eventually;
 

@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use loopback::Loopback;
-use pqwg_config::uapi::Client;
 use pqwg_config::{EndpointSpec, PeerChange, PrefixChange, Request};
+use pqwg_control::Client;
 use pqwg_proto::{PrivateKey, PublicKey, Suite};
 use tap::Tap;
 

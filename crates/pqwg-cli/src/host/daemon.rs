@@ -7,7 +7,6 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pqwg_config::uapi;
 use pqwg_daemon::program;
 
 use crate::output;
@@ -39,7 +38,7 @@ pub(crate) fn run(args: Args) -> ExitCode {
         }
     });
     if args.tethered {
-        let _ = fs::remove_dir(uapi::run_dir());
+        let _ = fs::remove_dir(pqwg_control::run_dir());
     } else if has_served && let Err(error) = pqwg_host::before_exit(&name) {
         log::warn!("{error}");
     }

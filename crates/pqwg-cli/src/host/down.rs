@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use pqwg_config::config::{Config, InterfaceConfig};
-use pqwg_config::uapi::Client;
+use pqwg_control::Client;
 use pqwg_host::Host;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -6,9 +6,9 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use pqwg_config::config::Key;
-use pqwg_config::edit::{Change, Difference, differences};
-use pqwg_config::uapi::Client;
+use pqwg_config::text::{Change, Difference, differences};
 use pqwg_config::{PeerStatus, Status};
+use pqwg_control::Client;
 use pqwg_host::{Host, Preview};
 use pqwg_proto::IpNet;
 
@@ -40,7 +40,6 @@ fn describe(Difference { peer, name, change, .. }: &Difference) -> String {
         Change::Added => format!("+ {subject}"),
         Change::Removed => format!("- {subject}"),
         Change::Settings(keys) => format!("~ {subject}: {}", output::join(keys, ", ")),
-        _ => format!("~ {subject}"),
     }
 }
 

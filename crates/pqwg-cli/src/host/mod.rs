@@ -11,8 +11,8 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 pub(crate) use down::{Args as DownArgs, down, recover};
+use pqwg_config::MAX_FALLBACKS;
 use pqwg_config::config::{Config, PeerConfig};
-use pqwg_config::{MAX_FALLBACKS, uapi};
 pub(crate) use reload::reload;
 pub(crate) use up::{Args as UpArgs, up};
 
@@ -106,7 +106,8 @@ pub(crate) fn refuse_blocked(name: &str) -> Result<()> {
 
 /// Fails for a proxy or an exchange that runs without root. Root would not find it either.
 fn refuse_personal(name: &str) -> Result<()> {
-    let is_personal = uapi::socket_path(name).parent() == uapi::personal_run_dir().as_deref();
+    let is_personal =
+        pqwg_control::socket_path(name).parent() == pqwg_control::personal_run_dir().as_deref();
     ensure!(
         !is_personal,
         "{name} was not started by `pqwg up`; `pqwg syncconf {name} FILE` applies a changed file, \

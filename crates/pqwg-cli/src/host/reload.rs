@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nix::unistd::{Uid, User};
 use pqwg_config::config::Config;
-use pqwg_config::uapi::Client;
+use pqwg_control::Client;
 use pqwg_host::Host;
 
 use super::as_started;

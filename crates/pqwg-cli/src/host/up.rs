@@ -4,7 +4,7 @@ use std::process::Child;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use pqwg_config::uapi::Client;
+use pqwg_control::Client;
 use pqwg_host::Host;
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use pqwg_config::config::{self, Config, Forward, Key};
-use pqwg_config::edit::{Document, Place};
+use pqwg_edit::{Document, Place};
 
 use super::Args;
 use crate::output;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use pqwg_config::config::{self, Config, Key, PeerConfig, value};
-use pqwg_config::edit::{Document, Lines, Place};
+use pqwg_config::text::Lines;
+use pqwg_edit::{Document, Place};
 
 use crate::output;
 

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use pqwg_config::config::{self, Config, Key, Options};
-use pqwg_config::edit::{Document, Lines, Place};
+use pqwg_config::text::Lines;
+use pqwg_edit::{Document, Place};
 
 use crate::{keys, output};
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use pqwg_config::config::{Config, Key, Line, value};
-use pqwg_config::edit::{Document, Lines};
+use pqwg_config::text::Lines;
+use pqwg_edit::Document;
 
 /// What stands before a peer's name. A label comes before any that is its beginning.
 const LABELS: &[&str] =

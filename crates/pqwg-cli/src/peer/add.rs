@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use pqwg_config::config::{Key, value};
-use pqwg_config::edit::Lines;
+use pqwg_config::text::Lines;
 use pqwg_proto::{Protocol, Suite};
 
 use super::client::{ClientOptions, Delivery};

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_config::PskSource;
 use pqwg_config::config::{self, Config, Key, PeerConfig, value};
-use pqwg_config::edit::{Document, Lines, NewFiles, Place, folder_of};
+use pqwg_config::files::folder_of;
+use pqwg_config::text::Lines;
+use pqwg_edit::{Document, NewFiles, Place};
 use pqwg_proto::{Protocol, PublicKey, Suite};
 use zeroize::Zeroizing;
 

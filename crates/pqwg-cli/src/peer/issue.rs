@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use pqwg_config::config::{Key, PeerConfig};
-use pqwg_config::edit::{Lines, NewFiles};
+use pqwg_config::text::Lines;
+use pqwg_edit::NewFiles;
 use pqwg_proto::{IpNet, Protocol};
 
 use super::client::{Client, ClientOptions, Delivery, REMARK};

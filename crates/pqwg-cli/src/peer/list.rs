@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use pqwg_config::PeerStatus;
 use pqwg_config::config::Key;
-use pqwg_config::edit::Lines;
+use pqwg_config::text::Lines;
 use pqwg_config::words::span;
 use serde_json::Value;
 

@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use pqwg_config::{MAX_PEERS, edit};
+use pqwg_config::{MAX_PEERS, files};
 
 use crate::output;
 use crate::target::Target;
@@ -42,7 +42,7 @@ pub(super) fn add(target: &Target, freed: HashSet<IpAddr>) -> Result<()> {
     all.retain(|address| !freed.contains(address));
     all.extend(freed);
     let lines = output::join(&all[all.len().saturating_sub(MAX_ADDRESSES)..], "\n");
-    Ok(edit::write_whole(&path(target), format!("{HEADER}\n{lines}\n").as_bytes())?)
+    Ok(files::write_whole(&path(target), format!("{HEADER}\n{lines}\n").as_bytes())?)
 }
 
 fn path(target: &Target) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use pqwg_config::config::{Config, Key, PeerConfig, SecretBuffer, Section};
-use pqwg_config::edit::Lines;
+use pqwg_config::text::Lines;
 
 use super::server::{Server, label};
 use crate::target::Target;

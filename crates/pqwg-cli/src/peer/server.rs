@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use pqwg_config::config::{Config, Key, PeerConfig, value};
-use pqwg_config::edit::{ConfigFile, Document, Edited, Turn, as_configured};
-use pqwg_config::uapi::{Client, ClientError};
+use pqwg_config::text::as_configured;
 use pqwg_config::{PeerChange, PeerStatus, Status};
+use pqwg_control::{Client, ClientError};
+use pqwg_edit::{ConfigFile, Document, Edited, Turn};
 use pqwg_host::Host;
 use pqwg_proto::{Fingerprint, PublicKey};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use pqwg_config::config::{Cause, Key, Section};
-use pqwg_config::edit::{Lines, as_configured};
+use pqwg_config::text::{Lines, as_configured};
 
 use super::client::ClientOptions;
 use super::roster;

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_config::PeerStatus;
 use pqwg_config::config::{Cause, Config, Key, PeerConfig, value};
-use pqwg_config::edit::{Document, Lines, Place};
+use pqwg_config::text::Lines;
+use pqwg_edit::{Document, Place};
 use pqwg_proto::IpNet;
 
 use super::server::{Server, label};

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use pqwg_config::Status;
-use pqwg_config::uapi::{self, Client, ClientError};
+use pqwg_control::{Client, ClientError};
 
 use crate::{host, output};
 
@@ -85,8 +85,8 @@ type Running = Vec<(String, Status)>;
 
 /// Every interface that answers, and the first failure. Dead and foreign sockets are none.
 fn every_interface() -> Result<(Running, Option<ClientError>)> {
-    let names =
-        uapi::interfaces().with_context(|| format!("cannot list {}", uapi::run_dir().display()))?;
+    let names = pqwg_control::interfaces()
+        .with_context(|| format!("cannot list {}", pqwg_control::run_dir().display()))?;
     let (mut running, mut failure) = (Vec::new(), None);
     for name in names {
         match Client::connect(&name).and_then(|mut client| client.status(false)) {

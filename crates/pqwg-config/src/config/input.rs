@@ -78,7 +78,7 @@ impl io::Write for SecretBuffer {
 }
 
 /// Lines of at most [`MAX_LINE`] bytes.
-pub(crate) struct LineReader<R> {
+pub struct LineReader<R> {
     source: R,
     block: Zeroizing<Vec<u8>>,
     unread: std::ops::Range<usize>,
@@ -86,13 +86,14 @@ pub(crate) struct LineReader<R> {
 }
 
 impl<R: Read> LineReader<R> {
-    pub(crate) fn new(source: R) -> Self {
+    /// Reads nothing yet.
+    pub fn new(source: R) -> Self {
         let block = Zeroizing::new(vec![0; BLOCK]);
         Self { source, block, unread: 0..0, line: SecretBuffer::default() }
     }
 
     /// The next line, with its line feed if it has one.
-    pub(crate) fn next_line(&mut self) -> Result<Option<&[u8]>, Cause> {
+    pub fn next_line(&mut self) -> Result<Option<&[u8]>, Cause> {
         self.line.0.clear();
         while !self.line.ends_with(b"\n") {
             if self.unread.is_empty() {

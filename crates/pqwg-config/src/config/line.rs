@@ -94,7 +94,7 @@ impl Key {
     }
 
     /// Whether the value goes to a shell, so that `#` is part of it.
-    pub(crate) fn is_command(self) -> bool {
+    pub fn is_command(self) -> bool {
         self.kind() == Kind::Command
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Any line may hold a mistyped secret, so no error or warning quotes the file.
 
+mod abridged;
 mod error;
 mod host;
 mod input;
@@ -19,12 +20,16 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
 
+pub use abridged::Abridged;
 pub use error::{Cause, Error, Warning};
 pub use host::{Forward, KillSwitch};
-pub(crate) use input::{LineReader, each_line, open_config, open_key_file, read_key_text};
-pub use input::{MAX_FILE, MAX_LINE, SecretBuffer, read_key, read_secret_file, read_text};
+pub use input::{
+    LineReader, MAX_FILE, MAX_LINE, SecretBuffer, read_key, read_secret_file, read_text,
+};
+use input::{each_line, open_config};
+pub(crate) use input::{open_key_file, read_key_text};
 pub use line::{Line, Section};
-pub(crate) use parser::{KnownKeys, parse};
+use parser::{KnownKeys, parse};
 use pqwg_proto::PublicKey;
 pub use value::{AnyPrivateKey, validate_name};
 

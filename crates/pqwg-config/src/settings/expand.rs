@@ -264,7 +264,7 @@ macro_rules! status_struct {
                 [$(form!($section $field).member(&self.$field)),*].into_iter().flatten().collect()
             }
 
-            pub(crate) fn write(&self, out: &mut $crate::edit::Lines) {
+            pub(crate) fn write(&self, out: &mut $crate::text::Lines) {
                 $(form!($section $field).write(&self.$field, out);)*
             }
 

@@ -6,7 +6,7 @@ use super::form::{Form, Kind, Text};
 use super::slot::Slot;
 use super::{Member, SetWord};
 use crate::config::{self, Cause, Key, value};
-use crate::edit::Lines;
+use crate::text::Lines;
 use crate::uapi::field::Fields;
 
 impl<T: Clone> Form<T> {

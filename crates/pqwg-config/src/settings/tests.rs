@@ -2,7 +2,7 @@ use pqwg_proto::{Fingerprint, IpNet, PrivateKey, Protocol};
 
 use super::form::{COMMAND, Form, PATH, PREFIX, secret};
 use crate::config::Key;
-use crate::edit::Lines;
+use crate::text::Lines;
 use crate::uapi::field::Fields;
 use crate::{Member, PeerChange, PeerStatus, Request, Status};
 

@@ -1,6 +1,3 @@
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixListener;
-use std::thread;
 use std::time::Duration;
 
 use pqwg_proto::{
@@ -129,31 +126,11 @@ fn full_status() -> Status {
     }
 }
 
-/// Answers each message with the next reply. Gives the client's result and the messages.
-fn converse<T>(replies: &[&str], client: impl FnOnce(Client) -> T) -> (T, String) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("wg0.sock");
-    let listener = UnixListener::bind(&path).unwrap();
-    thread::scope(|scope| {
-        let server = scope.spawn(|| {
-            let (mut stream, mut heard) =
-                (BufReader::new(listener.accept().unwrap().0), String::new());
-            for reply in replies {
-                while stream.read_line(&mut heard).unwrap() > 1 {}
-                let _ = stream.get_mut().write_all(reply.as_bytes());
-            }
-            heard
-        });
-        (client(Client::connect_at(&path).unwrap()), server.join().unwrap())
-    })
-}
-
 #[test]
 fn a_request_survives_the_socket() {
     let request = full_request();
-    let (result, heard) = converse(&["errno=0\n\n"], |mut client| client.apply(&request));
-    result.unwrap();
-    assert_eq!(decode_set(&heard), request);
+    let sent = encode_request(&request, |_| false).map(|chunk| chunk.unwrap().to_string());
+    assert_eq!(decode_set(&sent.collect::<String>()), request);
 }
 
 #[test]
@@ -168,9 +145,9 @@ fn a_key_that_is_left_out_cannot_be_taken_for_a_classical_one() {
 #[test]
 fn a_status_survives_the_socket_with_keys_only_on_request() {
     let status = full_status();
-    let (got, heard) = converse(&[&status_text(&status, true)], |mut client| client.status(true));
-    assert_eq!(got.unwrap(), status);
-    assert!(matches!(decode(&heard)[..], [Ok(Command::Get { public_keys: true })]));
+    assert_eq!(decode_status(&status_text(&status, true)), status);
+    let asked = decode("get=1\nwhole_keys=true\n\n");
+    assert!(matches!(asked[..], [Ok(Command::Get { public_keys: true })]));
     assert_eq!(decode_status(&status_text(&status, false)).peers[0].public_key, None);
 }
 
@@ -275,54 +252,4 @@ fn text_cannot_add_a_line() {
         decode_status(&status_text(&status, false)).peers[0].name.as_deref(),
         Some("laptop")
     );
-
-    let mut request = full_request();
-    request.peers[1].name = Some(Some("a\nremove=true".into()));
-    let (result, heard) = converse(&[""], |mut client| client.apply(&request));
-    assert!(matches!(result, Err(ClientError::Broken(..))));
-    assert!(decode(&heard).is_empty());
-}
-
-#[test]
-fn the_client_tells_a_refusal_from_a_foreign_or_absent_daemon() {
-    let apply = |reply| converse(&[reply], |mut client| client.apply(&Request::default())).0;
-    let refused = apply("errno=-98\nerror=port in use\n\n");
-    assert!(
-        matches!(refused, Err(ClientError::Refused { errno: 98, message }) if message == "port in use")
-    );
-    assert!(matches!(apply("errno=-22\n\n"), Err(ClientError::Foreign(_))));
-
-    let status = |reply| converse(&[reply], |mut client| client.status(false)).0;
-    assert!(matches!(status("listen_port=1\nerrno=0\n\n"), Err(ClientError::Foreign(_))));
-    assert!(matches!(status("pqwg=1\nlisten_port=1\n"), Err(ClientError::Broken(..))));
-
-    let folder = tempfile::tempdir().unwrap();
-    let absent = Client::connect_at(folder.path().join("wg0.sock"));
-    assert!(matches!(absent, Err(ClientError::NotRunning(_))));
-}
-
-#[cfg(feature = "mceliece")]
-#[test]
-fn a_large_key_is_sent_only_to_a_daemon_that_lacks_it() {
-    let key = public("mceliece-dagger".parse().unwrap());
-    let request = Request { peers: vec![key.clone().into()], ..Request::default() };
-    let sent_key = |peers| {
-        let status = status_text(&Status { peers, ..Status::default() }, false);
-        let (result, heard) =
-            converse(&[&status, "errno=0\n\n"], |mut client| client.apply(&request));
-        result.unwrap();
-        decode_set(&heard).peers.remove(0).public_key
-    };
-    assert_eq!(sent_key(vec![PeerStatus::new(key.fingerprint(), key.protocol())]), None);
-    assert_eq!(sent_key(vec![PeerStatus::new(key.fingerprint(), Protocol::Classic)]), Some(key));
-}
-
-#[test]
-fn an_interface_s_name_is_no_path_or_option() {
-    for name in ["wg0", "a.b-c_d", "fifteen-letters"] {
-        assert_eq!(validate_interface_name(name), Ok(()));
-    }
-    for name in ["", "..", "a/b", "-f", "a b", "a;b", "all", "sixteen--letters"] {
-        assert_eq!(validate_interface_name(name), Err(BadInterfaceName));
-    }
 }

@@ -4,7 +4,6 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use log::LevelFilter;
-use pqwg_config::uapi;
 use pqwg_tunnel::parts::MAX_THREADS;
 
 /// Run a post-quantum WireGuard interface
@@ -100,6 +99,6 @@ fn level(text: &str) -> Result<LevelFilter, &'static str> {
     text.parse().or(Err("expected off, error, warn, info or debug"))
 }
 
-fn interface_name(name: &str) -> Result<String, uapi::BadInterfaceName> {
-    uapi::validate_interface_name(name).map(|()| name.into())
+fn interface_name(name: &str) -> Result<String, pqwg_control::BadInterfaceName> {
+    pqwg_control::validate_interface_name(name).map(|()| name.into())
 }

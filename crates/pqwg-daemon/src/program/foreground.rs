@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::thread;
 
 use log::LevelFilter;
-use pqwg_config::uapi;
 use pqwg_tunnel::Tunnel;
 use tokio::net::UnixListener;
 use tokio::runtime::Runtime;
@@ -18,7 +17,7 @@ use crate::sys;
 
 const MAX_CLIENTS: usize = 64;
 
-/// A process whose one job is a tunnel. Its control socket needs no root: see [`uapi::personal_run_dir`].
+/// A process whose one job is a tunnel. Its control socket needs no root: see [`pqwg_control::personal_run_dir`].
 pub struct Foreground {
     name: String,
     runtime: Runtime,
@@ -28,7 +27,7 @@ pub struct Foreground {
 impl Foreground {
     /// Takes charge of the process's log, signals and limits. Fails if a tunnel of that name is running.
     pub fn new(name: &str, log: LevelFilter) -> io::Result<Self> {
-        uapi::validate_interface_name(name).map_err(io::Error::other)?;
+        pqwg_control::validate_interface_name(name).map_err(io::Error::other)?;
         logger::start(name, log);
         super::abort_on_panic();
         sys::forbid_dumps()?;

@@ -9,7 +9,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::net::if_::if_nametoindex;
-use pqwg_config::uapi;
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 
@@ -37,7 +36,7 @@ impl ControlSocket {
     /// A script that ends a daemon and starts the next at once may find the first still stopping.
     pub(super) fn wait_until_unused(interface: &str) -> Result<(), Error> {
         let start = Instant::now();
-        while net::UnixStream::connect(uapi::socket_path(interface)).is_ok() {
+        while net::UnixStream::connect(pqwg_control::socket_path(interface)).is_ok() {
             let has_device = if_nametoindex(interface).is_ok();
             if start.elapsed() > if has_device { PATIENCE } else { PATIENCE_WITHOUT_DEVICE } {
                 return Err(Error::AlreadyRunning(interface.into()));
@@ -49,14 +48,14 @@ impl ControlSocket {
 
     /// Makes the folder, which may take privileges.
     pub(super) fn prepare(interface: &str, system_name: Option<&str>) -> Result<Self, Error> {
-        let path_of = |name| std::path::absolute(uapi::socket_path(name));
+        let path_of = |name| std::path::absolute(pqwg_control::socket_path(name));
         let system_name = system_name.unwrap_or(interface);
         let path = path_of(system_name)?;
         DirBuilder::new()
             .recursive(true)
             .mode(0o755)
-            .create(uapi::run_dir())
-            .and_then(|()| uapi::check_run_dir(&uapi::run_dir()))
+            .create(pqwg_control::run_dir())
+            .and_then(|()| pqwg_control::check_run_dir(&pqwg_control::run_dir()))
             .map_err(|error| Error::Socket(path.clone(), error))?;
         let alias = (system_name != interface).then(|| path_of(interface)).transpose()?;
         Ok(Self { path, alias: alias.map(|alias| (alias, system_name.into())), inode: None })
@@ -64,10 +63,12 @@ impl ControlSocket {
 
     /// The same for a tunnel that its user runs without privileges.
     pub(super) fn prepare_personal(name: &str) -> Result<Self, Error> {
-        let Some(folder) = uapi::personal_run_dir() else { return Self::prepare(name, None) };
+        let Some(folder) = pqwg_control::personal_run_dir() else {
+            return Self::prepare(name, None);
+        };
         let path = folder.join(name.to_owned() + ".sock");
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        if made.is_ok() && !uapi::is_personal(&folder) {
+        if made.is_ok() && !pqwg_control::is_personal(&folder) {
             return Err(Error::Socket(path, io::Error::other("that folder is not yours alone")));
         }
         made.map_err(|error| Error::Socket(path.clone(), error))?;
@@ -84,7 +85,7 @@ impl ControlSocket {
         let _ = fs::remove_file(&staging);
         let listener = UnixListener::bind(&staging)?;
         // systemd clears old files out of /tmp, unless they are sticky.
-        let is_in_tmp = self.path.parent() == uapi::personal_run_dir().as_deref();
+        let is_in_tmp = self.path.parent() == pqwg_control::personal_run_dir().as_deref();
         let mode = if is_in_tmp && cfg!(target_os = "linux") { 0o1600 } else { 0o600 };
         fs::set_permissions(&staging, Permissions::from_mode(mode))?;
         self.inode = Some(fs::metadata(&staging)?.ino());

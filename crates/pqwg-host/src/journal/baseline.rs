@@ -2,7 +2,7 @@
 
 use std::io::read_to_string;
 
-use pqwg_config::edit::Baseline;
+use pqwg_edit::Baseline;
 
 use super::{Journal, files};
 use crate::Error;

@@ -5,8 +5,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use pqwg_config::uapi;
-
 use crate::Error;
 use crate::error::Doing;
 
@@ -15,7 +13,8 @@ pub(super) const DRAFT: &str = "draft";
 /// Makes the folder if it is missing, and refuses one in which others could plant files.
 pub(super) fn prepare_folder(folder: &Path) -> Result<(), Error> {
     let made = DirBuilder::new().recursive(true).mode(0o755).create(folder);
-    made.and_then(|()| uapi::check_run_dir(folder)).doing(format_args!("use {}", folder.display()))
+    made.and_then(|()| pqwg_control::check_run_dir(folder))
+        .doing(format_args!("use {}", folder.display()))
 }
 
 /// Whether only root, or we, could have made or changed this.

@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use pqwg_config::uapi;
-
 use super::{Journal, files};
 use crate::error::Doing;
 use crate::{Error, is_running, wait};
@@ -68,8 +66,8 @@ impl Journal {
 
     /// Waits for what a killed command left running.
     pub(crate) fn wait_for_errands(&self) -> Result<(), Error> {
-        uapi::check_run_dir(&uapi::run_dir())
-            .doing(format_args!("use {}", uapi::run_dir().display()))?;
+        pqwg_control::check_run_dir(&pqwg_control::run_dir())
+            .doing(format_args!("use {}", pqwg_control::run_dir().display()))?;
         for errand in [Errand::Daemon, Errand::Tool] {
             let path = self.errand_path(errand);
             let Some(file) = files::open(&path)? else { continue };

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pqwg_config::uapi::{self, Client, ClientError};
+use pqwg_control::{Client, ClientError};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::error::Doing;
@@ -34,7 +34,7 @@ pub fn connect_to_new_daemon(child: &mut Child, socket: &Path) -> Result<Client,
 
 /// Whether something listens on the interface's control socket. It need not answer.
 pub fn is_running(name: &str) -> bool {
-    is_listening(&uapi::socket_path(name))
+    is_listening(&pqwg_control::socket_path(name))
 }
 
 fn is_listening(socket: &Path) -> bool {
@@ -51,7 +51,7 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
 
 /// Ends the daemon, if there is one, and deletes the files that a killed one leaves.
 pub(super) fn stop(name: &str) -> Result<(), Error> {
-    let socket = uapi::socket_path(name);
+    let socket = pqwg_control::socket_path(name);
     if is_running(name) {
         // 0 stands for a process that we cannot name, and as a target would mean our own group.
         let pid = connect(&socket).and_then(|stream| daemon_pid(&stream)).ok();

@@ -2,7 +2,7 @@
 
 use pqwg_config::Request;
 use pqwg_config::config::InterfaceConfig;
-use pqwg_config::uapi::{self, Client, ClientError};
+use pqwg_control::{Client, ClientError};
 
 use super::{daemon, hooks, warn_of_kill_switch};
 use crate::footprint::Footprint;
@@ -14,7 +14,7 @@ impl Host {
         if self.current.is_some() {
             return Ok(true);
         }
-        if !uapi::socket_path(&self.name).exists() {
+        if !pqwg_control::socket_path(&self.name).exists() {
             return Ok(false);
         }
         // `up` did not start this, but any pqwg daemon may be stopped.

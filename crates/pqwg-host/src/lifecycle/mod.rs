@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 pub use daemon::{connect_to_new_daemon, is_running};
 use pqwg_config::config::{Config, InterfaceConfig};
-use pqwg_config::edit::Baseline;
-use pqwg_config::uapi::{Client, ClientError};
 use pqwg_config::{Mode, Request};
+use pqwg_control::{Client, ClientError};
+use pqwg_edit::Baseline;
 pub use preview::Preview;
 
 use crate::footprint::Footprint;

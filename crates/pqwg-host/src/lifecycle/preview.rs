@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use pqwg_config::config::Config;
-use pqwg_config::uapi::Client;
 use pqwg_config::{InterfaceSetup, Mode, PeerSetup, PrefixChange, Request, Status};
+use pqwg_control::Client;
 
 use super::reload::with_running_keys;
 use super::{plan, require_key};

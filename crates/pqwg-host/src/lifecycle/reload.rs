@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use pqwg_config::config::Config;
-use pqwg_config::edit::Baseline;
-use pqwg_config::uapi::Client;
 use pqwg_config::{Mode, PeerChange, Request};
+use pqwg_control::Client;
+use pqwg_edit::Baseline;
 
 use super::{has_key, plan, request, require_key};
 use crate::footprint::Footprint;

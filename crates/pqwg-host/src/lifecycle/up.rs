@@ -4,9 +4,9 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use pqwg_config::Request;
 use pqwg_config::config::Config;
-use pqwg_config::edit::Baseline;
-use pqwg_config::{Request, uapi};
+use pqwg_edit::Baseline;
 
 use super::reload::with_running_keys;
 use super::{daemon, has_foreign_device, hooks, plan, request, require_key, warn_of_kill_switch};
@@ -85,7 +85,8 @@ impl Host {
 
         let errand = self.journal.begin(Errand::Daemon, "")?;
         let mut child = daemon.stdin(errand.stdin()?).spawn().doing("start the daemon")?;
-        let mut client = daemon::connect_to_new_daemon(&mut child, &uapi::socket_path(name))?;
+        let mut client =
+            daemon::connect_to_new_daemon(&mut child, &pqwg_control::socket_path(name))?;
         drop(errand);
         go_on()?;
         hooks(name, "PreUp", &config.interface.pre_up)
@@ -115,7 +116,7 @@ fn post_up(
     if commands.is_empty() {
         return Ok(baseline);
     }
-    let status = || uapi::Client::connect(name)?.status(false);
+    let status = || pqwg_control::Client::connect(name)?.status(false);
     let mut before = status()?;
     for (command, ran) in commands.iter().zip(hooks(name, "PostUp", commands)) {
         ran.and_then(|()| go_on())?;

@@ -46,7 +46,7 @@ const ANYWHERE: [IpAddr; 2] = [
 pub(crate) const OUTLASTS_REBOOT: bool = false;
 
 pub(crate) fn journal_dir() -> PathBuf {
-    pqwg_config::uapi::run_dir()
+    pqwg_control::run_dir()
 }
 
 /// The system's name for an interface's device, if it exists.

@@ -17,7 +17,7 @@ pub(crate) use layout::complaint;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::if_nametoindex;
 use nix::sys::socket::SockaddrStorage;
-use pqwg_config::uapi::{Client, run_dir};
+use pqwg_control::{Client, run_dir};
 use socket2::{Domain, Socket, Type};
 
 use super::error::Doing;

@@ -19,8 +19,8 @@ use std::{io, thread};
 pub use dns::check_any_reply;
 pub use lookups::Lookups;
 use pqwg_config::config::{Config, PeerConfig, Table};
-use pqwg_config::uapi::Client;
 use pqwg_config::{EndpointSpec, PeerChange, Request};
+use pqwg_control::Client;
 pub(crate) use ways::{Way, ways};
 
 use crate::footprint::Footprint;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pqwg_config::PeerSetup;
 use pqwg_config::config::Key;
-use pqwg_config::edit::as_configured;
+use pqwg_config::text::as_configured;
 
 use super::Control;
 use super::plan::Plan;

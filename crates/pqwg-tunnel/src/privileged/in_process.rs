@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
-use pqwg_config::{WebSocketUrl, config, edit};
+use pqwg_config::{WebSocketUrl, config, files};
 use pqwg_proto::{Fingerprint, PresharedKey};
 use socket2::{Domain, Socket, Type};
 use tokio::task::spawn_blocking;
@@ -145,7 +145,7 @@ impl Privileged for InProcess {
         key: &PresharedKey,
     ) -> Pending<()> {
         let (path, line) = (path.to_owned(), key_command::line(key));
-        let write = move || edit::write_whole(&path, &line).map_err(io::Error::other);
+        let write = move || files::write_whole(&path, &line).map_err(io::Error::other);
         Box::pin(self.files.clone().pass(async { spawn_blocking(write).await? }))
     }
 

@@ -8,9 +8,10 @@
 //!
 //! `OWNER` is `interface` or a peer's fingerprint.
 
+use pqwg_config::config::Key;
+use pqwg_config::text::Change;
+
 use super::{Baseline, Digest, Digests, HookChange, Owner};
-use crate::config::Key;
-use crate::edit::Change;
 
 const HEADER: &str = "pqwg-baseline 1";
 const INTERFACE: &str = "interface";
@@ -73,7 +74,7 @@ impl Baseline {
 }
 
 fn key(name: &str) -> Option<Key> {
-    Key::ALL.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    Key::find(name).ok().filter(|key| key.to_string() == name)
 }
 
 fn digest(hex: &str) -> Option<Digest> {

@@ -10,12 +10,11 @@ mod text;
 use std::collections::{HashMap, HashSet};
 
 use blake2::{Blake2s256, Digest as _};
+use pqwg_config::config::{Config, Key};
+use pqwg_config::text::as_configured;
+use pqwg_config::text::{Change, Lines, differences};
+use pqwg_config::{PeerChange, Request, Status};
 use pqwg_proto::Fingerprint;
-
-use super::compare::as_configured;
-use super::{Change, Lines, differences};
-use crate::config::{Config, Key};
-use crate::{PeerChange, Request, Status};
 
 /// The section of a peer, or with `None` of the interface.
 pub(super) type Owner = Option<Fingerprint>;

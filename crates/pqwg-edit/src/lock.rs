@@ -108,7 +108,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
-    use crate::edit::ConfigFile;
+    use crate::ConfigFile;
 
     #[test]
     fn a_lock_that_anyone_could_take_holds_nobody_up() {

@@ -89,7 +89,8 @@ impl Lines {
         self.0.iter().filter(move |(key, _)| *key == wanted).map(|(_, value)| value.as_str())
     }
 
-    pub(super) fn values_of(&self, setting: Key) -> impl Iterator<Item = &str> {
+    /// The value of each line of one setting, under any of its keys.
+    pub fn values_of(&self, setting: Key) -> impl Iterator<Item = &str> {
         self.0.iter().filter(move |(key, _)| key.setting() == setting).map(|(_, it)| it.as_str())
     }
 
@@ -104,7 +105,8 @@ impl Lines {
         settings
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &str)> {
+    /// Each line.
+    pub fn iter(&self) -> impl Iterator<Item = (Key, &str)> {
         self.0.iter().map(|(key, value)| (*key, value.as_str()))
     }
 
@@ -161,7 +163,7 @@ impl Lines {
     }
 
     /// A peer's whole section: its name, its key, and the rest.
-    pub(super) fn of_whole_peer(peer: &PeerStatus) -> Result<Self, Error> {
+    pub fn of_whole_peer(peer: &PeerStatus) -> Result<Self, Error> {
         let key = peer.public_key.as_ref().ok_or(Error::NoWholeKey)?;
         let still_holds_key = |path: &&Path| {
             check_path(Key::PublicKeyFile, path).is_ok()
@@ -185,7 +187,8 @@ impl Lines {
         Ok(self)
     }
 
-    pub(super) fn write(&self, out: &mut SecretBuffer, newline: &str) {
+    /// Writes the lines, each with this ending.
+    pub fn write(&self, out: &mut SecretBuffer, newline: &str) {
         for (key, value) in &self.0 {
             write!(out, "{key} = {}{newline}", value.as_str());
         }

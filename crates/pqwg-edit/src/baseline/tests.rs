@@ -1,8 +1,8 @@
+use pqwg_config::{Mode, PskSource};
 use pqwg_proto::PublicKey;
 
 use super::*;
-use crate::edit::{Document, save};
-use crate::{Mode, PskSource};
+use crate::{Document, save};
 
 const HOOK: &str = "PostUp = set-up";
 

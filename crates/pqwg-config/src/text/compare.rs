@@ -22,7 +22,6 @@ pub struct Difference {
 
 /// What happens to the interface or a peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Change {
     /// The peer is new.
     Added,
@@ -33,7 +32,8 @@ pub enum Change {
 }
 
 impl Change {
-    pub(super) fn sets(&self, setting: Key) -> bool {
+    /// Whether it gives this setting another value.
+    pub fn sets(&self, setting: Key) -> bool {
         matches!(self, Self::Settings(keys) if keys.contains(&setting))
     }
 }

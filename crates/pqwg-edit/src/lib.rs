@@ -1,11 +1,9 @@
-//! Writing configs, and changing them without disturbing what people wrote in them.
+//! Changing configs without disturbing what people wrote in them.
+#![forbid(unsafe_code)]
 
-mod abridged;
 mod baseline;
-mod compare;
 mod document;
 mod file;
-mod lines;
 mod lock;
 mod rotation;
 mod save;
@@ -14,13 +12,11 @@ use std::io;
 use std::path::PathBuf;
 
 pub use baseline::Baseline;
-pub use compare::{Change, Difference, as_configured, differences};
 pub use document::{Document, Place};
-pub use file::{ConfigFile, Edited, NewFiles, folder_of, write_whole};
-pub use lines::{Lines, render};
+pub use file::{ConfigFile, Edited, NewFiles};
 pub use lock::Turn;
-
-use crate::config::{self, Key};
+use pqwg_config::files::WriteError;
+use pqwg_config::{config, text};
 
 /// Why a config was not written.
 #[derive(Debug, thiserror::Error)]
@@ -35,14 +31,12 @@ pub enum Error {
     Spoilt(#[source] config::Error),
     #[error("cannot edit {}", .0.display())]
     Edit(PathBuf, #[source] io::Error),
-    #[error("cannot write {}", .0.display())]
-    Write(PathBuf, #[source] io::Error),
+    #[error(transparent)]
+    Write(#[from] WriteError),
     #[error("{} already exists; choose another name, or remove it", .0.display())]
     Exists(PathBuf),
-    #[error("{0} cannot name {1:?} in a config; use a path without `#` or control characters")]
-    UnwritablePath(Key, PathBuf),
+    #[error(transparent)]
+    Text(#[from] text::Error),
     #[error("the config has no post-quantum PrivateKey, so there is none to rotate")]
     NoKeyToRotate,
-    #[error("the daemon did not give a peer's whole key")]
-    NoWholeKey,
 }

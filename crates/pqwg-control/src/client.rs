@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use pqwg_config::config::{Cause, LineReader, SecretBuffer};
+use pqwg_config::uapi::{ReplyLine, StatusDecoder, encode_request};
+use pqwg_config::{Request, Status};
 use pqwg_proto::{Protocol, PublicKey};
 
-use super::connection::Connection;
-use super::{BadInterfaceName, DIALECT, StatusDecoder, encode_request, field};
-use crate::config::{Cause, LineReader, SecretBuffer};
-use crate::{Request, Status};
+use crate::connection::Connection;
+use crate::folder::{self, BadInterfaceName};
 
 /// From this many bytes of keys, asking which the daemon has is cheaper than sending them. It also
 /// spares the daemon a second copy of each, which would double its memory during a reload.
@@ -53,16 +54,16 @@ pub enum ClientError {
 }
 
 fn name(socket: &Path) -> &str {
-    super::interface_of(socket).unwrap_or("the interface")
+    folder::interface_of(socket).unwrap_or("the interface")
 }
 
 impl Client {
     /// Connects to the daemon of an interface.
     pub fn connect(interface: &str) -> Result<Self, ClientError> {
-        super::validate_interface_name(interface)?;
-        let path = super::socket_path(interface);
+        folder::validate_interface_name(interface)?;
+        let path = folder::socket_path(interface);
         let folder = path.parent().unwrap_or(&path);
-        super::check_run_dir(folder).map_err(|error| match error.kind() {
+        folder::check_run_dir(folder).map_err(|error| match error.kind() {
             ErrorKind::Other => broken(&path, format_args!("{}: {error}", folder.display())),
             _ => failure(&path, error),
         })?;
@@ -83,9 +84,10 @@ impl Client {
     pub fn status(&mut self, public_keys: bool) -> Result<Status, ClientError> {
         self.send(if public_keys { b"get=1\nwhole_keys=true\n\n" } else { b"get=1\n\n" })?;
         let first = next_line(&mut self.replies, &self.path)?;
-        if !field::split(field::without_line_feed(first)).is_ok_and(|(key, _)| key == DIALECT.0) {
-            let errno = errno(first);
-            return Err(self.refusal(errno));
+        match ReplyLine::parse(first) {
+            ReplyLine::Dialect => {}
+            ReplyLine::Errno(errno) => return Err(self.refusal(errno)),
+            _ => return Err(ClientError::Foreign(self.path.clone())),
         }
         let mut decoder = StatusDecoder::default();
         let mut decoded = decoder.feed(first);
@@ -120,9 +122,10 @@ impl Client {
             batch.push(chunk.map_err(|cause| broken(&self.path, cause))?.as_bytes());
         }
         self.send(&batch)?;
-        match errno(next_line(&mut self.replies, &self.path)?) {
-            Some(0) => next_line(&mut self.replies, &self.path).map(drop),
-            errno => Err(self.refusal(errno)),
+        match ReplyLine::parse(next_line(&mut self.replies, &self.path)?) {
+            ReplyLine::Errno(0) => next_line(&mut self.replies, &self.path).map(drop),
+            ReplyLine::Errno(errno) => Err(self.refusal(errno)),
+            _ => Err(ClientError::Foreign(self.path.clone())),
         }
     }
 
@@ -135,10 +138,9 @@ impl Client {
     }
 
     /// Reads the rest of a reply that began otherwise than hoped. Ours always explain themselves.
-    fn refusal(&mut self, errno: Option<i32>) -> ClientError {
-        let line = next_line(&mut self.replies, &self.path).map(field::without_line_feed);
-        match (errno, line.map(field::split)) {
-            (Some(errno), Ok(Ok(("error", message)))) => {
+    fn refusal(&mut self, errno: i32) -> ClientError {
+        match next_line(&mut self.replies, &self.path).map(ReplyLine::parse) {
+            Ok(ReplyLine::Error(message)) => {
                 let refused = ClientError::Refused { errno, message: message.into() };
                 // The blank line, if it comes, only makes way for the next reply.
                 let _ = self.replies.next_line();
@@ -152,13 +154,6 @@ impl Client {
 fn post_quantum_len(key: &PublicKey) -> Option<usize> {
     match key.protocol() {
         Protocol::PostQuantum(suite) => Some(suite.public_key_len()),
-        _ => None,
-    }
-}
-
-fn errno(line: &[u8]) -> Option<i32> {
-    match field::split(field::without_line_feed(line)) {
-        Ok(("errno", number)) => number.parse().ok().map(i32::saturating_abs),
         _ => None,
     }
 }

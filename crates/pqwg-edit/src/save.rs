@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use pqwg_config::config::{Config, Key};
+use pqwg_config::text::{Change, Lines, as_configured};
+use pqwg_config::{PeerStatus, Status, words};
+
 use super::baseline::Owner;
-use super::{Baseline, Change, Document, Error, Lines, Place, as_configured};
-use crate::config::{Config, Key};
-use crate::{PeerStatus, Status, words};
+use super::{Baseline, Document, Error, Place};
 
 struct Merge<'a, 'text> {
     document: &'a mut Document<'text>,
@@ -226,12 +228,17 @@ mod tests {
             let gap = random.choice(["\n", "\n\n", "\r\n#\r\n"]).unwrap();
             let text = sections[..random.usize(1..=4)].join(gap);
             let parse = |text: &[u8]| {
-                Config::parse_with(text, "", crate::config::Options::default().allow_classic(true))
+                Config::parse_with(
+                    text,
+                    "",
+                    pqwg_config::config::Options::default().allow_classic(true),
+                )
             };
             let config = parse(text.as_bytes()).unwrap();
 
             let private_key = random.bool().then(|| PrivateKey::from_bytes([1; 32]));
-            let mut status = Status { private_key, ..Status::default() };
+            let mut status = Status::default();
+            status.private_key = private_key;
             (status.allow_classic, status.fwmark, status.listen_port) =
                 (true, random.u32(..3), random.u16(..2));
             for byte in (1..=3).filter(|_| random.bool()) {

@@ -16,13 +16,17 @@ const BYTES_PER_WRITE: usize = 64 << 10;
 
 /// The keys that have been taken out of a text.
 #[derive(Default)]
-pub(super) struct Abridged {
+pub struct Abridged {
     keys: KnownKeys,
 }
 
 impl Abridged {
     /// Reads a config's text. What is wrong within a line is left for [`Self::parse`] to say.
-    pub(super) fn read(&mut self, source: impl Read, path: &Path) -> Result<SecretBuffer, Error> {
+    pub fn load(&mut self, path: &Path) -> Result<SecretBuffer, Error> {
+        self.read(config::open_config(path)?, path)
+    }
+
+    fn read(&mut self, source: impl Read, path: &Path) -> Result<SecretBuffer, Error> {
         let mut text = SecretBuffer::default();
         config::each_line(source, path, |_, line| {
             push_line(&mut text, line, |typed| self.stand_in_for(typed));
@@ -31,19 +35,20 @@ impl Abridged {
         Ok(text)
     }
 
-    pub(super) fn parse(&self, text: impl Read, path: &Path) -> Result<Config, Error> {
+    /// What a text with these stand-ins says, if it were the file `path`.
+    pub fn parse(&self, text: impl Read, path: &Path) -> Result<Config, Error> {
         config::parse(text, path, Options::default(), false, &self.keys)
     }
 
     /// Spares later parses the reading of each `PublicKeyFile`.
-    pub(super) fn remember_key_files(&mut self, config: &Config) {
+    pub fn remember_key_files(&mut self, config: &Config) {
         self.keys.extend(config.peers.iter().filter_map(|peer| {
             Some((peer.public_key_file.as_ref()?.to_str()?.to_owned(), peer.public_key.clone()))
         }));
     }
 
     /// Writes pieces of whole lines with their keys put back, unless that is too much to load.
-    pub(super) fn write(&self, pieces: &[&[u8]], mut out: impl Write) -> io::Result<()> {
+    pub fn write(&self, pieces: &[&[u8]], mut out: impl Write) -> io::Result<()> {
         let lines = pieces.iter().flat_map(|piece| piece.split_inclusive(|&byte| byte == b'\n'));
         let (mut lines, mut size) = (lines.peekable(), 0);
         while lines.peek().is_some() {

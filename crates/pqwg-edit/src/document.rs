@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Error, Lines};
-use crate::config::{Key, Line, SecretBuffer, Section};
+use pqwg_config::config::{Key, Line, SecretBuffer, Section};
+use pqwg_config::text::Lines;
+
+use super::Error;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

@@ -6,11 +6,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use pqwg_config::config::{self, AnyPrivateKey, Key, Line, value};
+use pqwg_config::files::folder_of;
+use pqwg_config::text::Lines;
 use pqwg_proto::PrivateKey;
 use zeroize::Zeroizing;
 
-use super::{ConfigFile, Error, Lines, NewFiles, Place, folder_of};
-use crate::config::{self, AnyPrivateKey, Key, Line, value};
+use super::{ConfigFile, Error, NewFiles, Place};
 
 impl ConfigFile {
     /// Makes `new` the post-quantum key, and the present one the previous. If that stands in a key

@@ -1,4 +1,4 @@
-//! Files that hold secrets: private from the start, and written whole or not at all.
+//! A config under its lock, and the files that are made beside it.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
@@ -6,12 +6,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
-use super::abridged::Abridged;
 use super::{Baseline, Document, Error, Turn, save};
-use crate::Status;
-use crate::config::{self, Config, SecretBuffer};
+use pqwg_config::Status;
+use pqwg_config::config::{self, Abridged, Config, SecretBuffer};
+use pqwg_config::files::{WriteError, draft, folder_of};
 
 /// A config that no other `pqwg` edits until this is dropped.
 pub struct ConfigFile {
@@ -40,7 +38,7 @@ impl ConfigFile {
     pub fn lock(path: &Path) -> Result<Self, Error> {
         let lock = Turn::take_named(path, ".edit")?;
         let mut abridged = Abridged::default();
-        let text = abridged.read(config::open_config(path)?, path)?;
+        let text = abridged.load(path)?;
         let config = abridged.parse(&*text, path)?;
         abridged.remember_key_files(&config);
         Ok(Self { path: path.into(), _lock: lock, text, abridged, config, is_ahead: false })
@@ -94,7 +92,7 @@ impl ConfigFile {
             draft.persist(&path)?;
             File::open(folder_of(&path))?.sync_all()
         };
-        write().map_err(|error| Error::Write(self.path.clone(), error))
+        write().map_err(|error| WriteError(self.path.clone(), error).into())
     }
 }
 
@@ -122,13 +120,6 @@ impl Read for Pieces<'_> {
     }
 }
 
-/// Makes or replaces a private file, whole or not at all.
-pub fn write_whole(path: &Path, contents: &[u8]) -> Result<(), Error> {
-    let write =
-        || -> io::Result<_> { Ok(draft(path, |file| file.write_all(contents))?.persist(path)?) };
-    write().map(drop).map_err(|error| Error::Write(path.into(), error))
-}
-
 /// New files, which are taken away again unless the whole job succeeds.
 #[derive(Default)]
 pub struct NewFiles(Vec<PathBuf>);
@@ -143,7 +134,7 @@ impl NewFiles {
         };
         match create() {
             Err(_) if path.symlink_metadata().is_ok() => return Err(Error::Exists(path.into())),
-            result => result.map_err(|error| Error::Write(path.into(), error))?,
+            result => result.map_err(|error| WriteError(path.into(), error))?,
         }
         self.0.push(path.into());
         Ok(())
@@ -169,17 +160,4 @@ impl Drop for NewFiles {
             let _ = fs::remove_file(path);
         }
     }
-}
-
-/// The folder that holds a file, which for a bare name is `.`.
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// A synced file of mode 0600 beside `path`.
-fn draft(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<NamedTempFile> {
-    let mut draft = NamedTempFile::with_prefix_in(".pqwg-", folder_of(path))?;
-    fill(draft.as_file_mut())?;
-    draft.as_file().sync_all()?;
-    Ok(draft)
 }

@@ -1,14 +1,14 @@
 //! The client's end of a control socket: who may be at the other, and how long to wait for it.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, net};
 
-use nix::unistd::geteuid;
 use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::folder::is_trusted;
 
 /// Long enough for the largest request to be applied.
 const LIMIT: Duration = Duration::from_secs(120);
@@ -20,40 +20,6 @@ pub(super) struct Connection {
     stream: UnixStream,
     interface: String,
     daemon: Option<i32>,
-}
-
-/// Refuses a run folder in which another user could plant a socket or a file. A missing one passes.
-pub fn check_run_dir(folder: &Path) -> io::Result<()> {
-    let found = match fs::metadata(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        found => found?,
-    };
-    if is_shared(&found) {
-        return Err(io::Error::other("other users can write in that folder; `chmod go-w` it"));
-    }
-    if !is_trusted(found.uid(), folder) {
-        let owner = found.uid();
-        return Err(io::Error::other(format!(
-            "anyone could have made that folder, and user {owner} did; use one of your own"
-        )));
-    }
-    Ok(())
-}
-
-/// Root, ourselves, and a user who was given the folder: one who could not simply have taken its name.
-fn is_trusted(user: u32, folder: &Path) -> bool {
-    let is_closed = |path: &Path| fs::metadata(path).is_ok_and(|found| !is_shared(&found));
-    let is_out_of_reach = |path: io::Result<std::path::PathBuf>| {
-        path.is_ok_and(|path| path.ancestors().take(2).all(is_closed))
-    };
-    [0, geteuid().as_raw()].contains(&user)
-        || fs::metadata(folder).is_ok_and(|found| found.uid() == user)
-            && is_out_of_reach(std::path::absolute(folder))
-            && is_out_of_reach(folder.canonicalize())
-}
-
-fn is_shared(folder: &fs::Metadata) -> bool {
-    folder.mode() & 0o022 != 0
 }
 
 impl Connection {
