@@ -3,7 +3,7 @@
 mod common;
 
 use criterion::{BatchSize, Criterion, Throughput};
-use pqwg_proto::{Protocol, Suite, TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};
+use pqwg_proto::{Arrival, Protocol, Suite, TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};
 
 use common::{Pair, address, packet};
 
@@ -30,11 +30,10 @@ fn main() {
             buffer
         };
         let mut open = |buffer: &mut Vec<u8>| {
-            pair.devices[1].data_plane().receive(
+            pair.devices[1].data_plane().open(
                 pair.now,
-                address(0).into(),
+                Arrival::new(address(0).into(), datagram_len),
                 buffer,
-                datagram_len,
                 &mut packets,
             );
             assert_eq!(packets.drain(..).len(), BATCH);
@@ -49,7 +48,8 @@ fn main() {
 
 fn seal(pair: &Pair, packet: &[u8], buffer: &mut [u8]) {
     let route = pair.devices[0].data_plane().route(packet);
-    let Some(mut sealer) = route.iter().find_map(|route| route.reserve(pair.now, BATCH)) else {
+    let Some(mut sealer) = route.iter().find_map(|route| route.reserve_for(pair.now, BATCH, 0))
+    else {
         unreachable!("there is no session")
     };
     for datagram in buffer.chunks_mut(sealer.sealed_len(packet.len())) {

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use pqwg_proto::{
-    ClassicPrivateKey, Device, IpNet, Now, Output, PeerSettings, PrivateKey, Protocol, Received,
-    Transmit,
+    Arrival, ClassicPrivateKey, Device, IpNet, Now, Output, PeerSettings, PrivateKey, Protocol,
+    Received, Transmit,
 };
 
 pub struct Pair {
@@ -89,11 +89,10 @@ impl Pair {
 
     fn carry(&mut self, from: usize, mut transmit: Transmit) {
         let len = transmit.datagram.len();
-        self.devices[1 - from].data_plane().receive(
+        self.devices[1 - from].data_plane().open(
             self.now,
-            address(from).into(),
+            Arrival::new(address(from).into(), len),
             &mut transmit.datagram,
-            len,
             &mut self.packets,
         );
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use pqwg_proto::{Device, Now, Output, PeerSettings, PrivateKey, PublicKey};
+use pqwg_proto::{Arrival, Device, Now, Output, PeerSettings, PrivateKey, PublicKey};
 
 use crate::lab::PORT;
 
@@ -51,11 +51,10 @@ pub fn connect(keys: impl Iterator<Item = PrivateKey>, server: &PublicKey) -> Re
                 continue;
             }
             while is_readable && let Ok(len) = socket.recv(&mut buffer) {
-                device.data_plane().receive(
+                device.data_plane().open(
                     now,
-                    SERVER.into(),
+                    Arrival::new(SERVER.into(), len),
                     &mut buffer[..len],
-                    len,
                     &mut Vec::new(),
                 );
             }

@@ -8,6 +8,8 @@ use pqwg_proto::stand_ins::mac1;
 
 /// The length of the smallest Probe's datagram.
 pub(crate) const PROBE_LEN: usize = 44;
+/// Of a Probe to an address that the peer named.
+pub(crate) const SMALL_PROBE_LEN: usize = 45;
 /// Of an Offer's, and of a Goodbye's.
 pub(crate) const OFFER_LEN: usize = 48;
 pub(crate) const ECHO_LEN: usize = 64;
@@ -54,7 +56,7 @@ impl Datagram {
             (Some(0x13), _) => Kind::Conf,
             (Some(3), _) => Kind::Cookie,
             (Some(4 | 0x14), 32) => Kind::Keepalive,
-            (Some(4 | 0x14), PROBE_LEN | OFFER_LEN | ECHO_LEN) => Kind::Note,
+            (Some(4 | 0x14), PROBE_LEN | SMALL_PROBE_LEN | OFFER_LEN | ECHO_LEN) => Kind::Note,
             (Some(4 | 0x14), _) => Kind::Data,
             _ => Kind::Junk,
         }

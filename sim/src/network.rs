@@ -241,7 +241,7 @@ impl Network {
         let plane = self.hosts[from].device.data_plane().clone();
         let route = plane.route(&packet(Host::tunnel_address(from), Host::tunnel_address(to), 0));
         let route = route.unwrap();
-        let Some(mut sealer) = route.reserve(self.now(from), 1) else { return false };
+        let Some(mut sealer) = route.reserve_for(self.now(from), 1, 0) else { return false };
         for transmit in sealer.seal_parts(plaintext) {
             self.transmit(from, transmit);
         }

@@ -1,7 +1,7 @@
 //! `suites`.
 
 use anyhow::Result;
-use pqwg_proto::Suite;
+use pqwg_proto::{LongTerm, Suite};
 
 use crate::output;
 
@@ -11,9 +11,9 @@ pub(crate) fn run() -> Result<()> {
 
 fn describe(suite: Suite) -> String {
     let ephemeral = suite.ephemeral_kem();
-    let long_term = match suite.signature() {
-        Some(scheme) => format!("{} signatures", scheme.name()),
-        None => format!("{} ({})", suite.static_kem().name(), suite.static_kem().backend()),
+    let long_term = match suite.long_term() {
+        LongTerm::Signature(scheme) => format!("{} signatures", scheme.name()),
+        LongTerm::Kem(kem) => format!("{} ({})", kem.name(), kem.backend()),
     };
     let default = if suite == Suite::default() { " (default)" } else { "" };
     let hybrid = if suite.has_x25519() { ", and X25519" } else { "" };

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use pqwg_proto::{Device, Now, Output, PeerSettings, PrivateKey, Suite};
+use pqwg_proto::{Arrival, Device, Now, Output, PeerSettings, PrivateKey, Suite};
 
 fn random() -> [u8; 32] {
     let mut bytes = [0; 32];
@@ -37,14 +37,13 @@ fn main() -> Result<(), Box<dyn Error>> {
             let Output::Transmit(mut transmit) = output else { continue };
             let (len, mut packets) = (transmit.datagram.len(), Vec::new());
             println!("{} -> {}: {len} bytes", addresses[us], transmit.to.remote);
-            devices[them].data_plane().receive(
+            devices[them].data_plane().open(
                 now,
-                addresses[us].into(),
+                Arrival::new(addresses[us].into(), len),
                 &mut transmit.datagram,
-                len,
                 &mut packets,
             );
-            if packets.iter().any(|received| transmit.datagram[received.range()] == packet) {
+            if packets.iter().any(|received| received.bytes(&transmit.datagram) == packet) {
                 println!("the packet arrived");
                 return Ok(());
             }

@@ -48,6 +48,7 @@ reasons! {
     NoRoute "no_route" "packet to an address in no peer's allowed IPs",
     Multicast "multicast" "multicast packet that no peer takes, which is normal",
     RoutingLoop "routing_loop" "packet of the tunnel itself, routed back into it",
+    ProbeInTunnel "probe_in_tunnel" "probe for a direct path that was routed into the tunnel, which is normal",
     QueueFull "queue_full" "packet pushed out while waiting for a session",
     NoSession "no_session" "packet whose handshake never completed",
     SendFailed "send_failed" "datagram that the network refused",

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 
+use pqwg_shares::Shares;
+
 use crate::DropReason;
 use crate::paths::{FairQueue, Pair, Path};
 use crate::peer::PeerId;
-use crate::shares::Shares;
 use crate::wire::Index;
 
 /// Datagrams in each of the two queues.

@@ -1,10 +1,16 @@
-//! The few fields of an IP header that cryptokey routing needs.
+//! The few fields of an IP header that cryptokey routing needs, and the packets that we make ourselves.
 
 use std::net::IpAddr;
 
 use crate::DropReason;
 
-const UDP: u8 = 17;
+pub(crate) const ICMP: u8 = 1;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
+pub(crate) const FRAGMENT: u8 = 44;
+pub(crate) const ICMP_V6: u8 = 58;
+
+const HOP_LIMIT: u8 = 64;
 
 pub(crate) struct IpPacket<'a> {
     pub(crate) source: IpAddr,
@@ -25,10 +31,13 @@ impl<'a> IpPacket<'a> {
         .ok_or(DropReason::BadPacket)
     }
 
-    /// The address and port that this goes to, if it is a UDP datagram from `source_port`.
-    pub(crate) fn udp_destination_from(&self, source_port: u16) -> Option<(IpAddr, u16)> {
-        let port = self.udp?.strip_prefix(&source_port.to_be_bytes())?.first_chunk()?;
-        Some((self.destination, u16::from_be_bytes(*port)))
+    /// The address and port that this goes to and the length of its payload, if it is a UDP
+    /// datagram from `source_port`.
+    pub(crate) fn udp_from(&self, source_port: u16) -> Option<((IpAddr, u16), usize)> {
+        let &[p0, p1, l0, l1] =
+            self.udp?.strip_prefix(&source_port.to_be_bytes())?.first_chunk()?;
+        let len = u16::from_be_bytes([l0, l1]).saturating_sub(8);
+        Some(((self.destination, u16::from_be_bytes([p0, p1])), len.into()))
     }
 
     fn v4(packet: &'a [u8]) -> Option<Self> {
@@ -45,7 +54,6 @@ impl<'a> IpPacket<'a> {
     }
 
     fn v6(packet: &'a [u8]) -> Option<Self> {
-        const FRAGMENT: u8 = 44;
         let (header, payload) = packet.split_first_chunk::<40>()?;
         Some(Self {
             source: IpAddr::from(*header[8..].first_chunk::<16>()?),
@@ -57,4 +65,42 @@ impl<'a> IpPacket<'a> {
             },
         })
     }
+}
+
+/// A packet whose payload is `before`, its checksum and `after`. `before` must be of even length.
+pub(crate) fn build(
+    from: IpAddr,
+    to: IpAddr,
+    protocol: u8,
+    before: &[u8],
+    after: &[u8],
+) -> Option<Vec<u8>> {
+    let len = u16::try_from(before.len() + 2 + after.len()).ok()?;
+    let [high, low] = len.to_be_bytes();
+    let (header, addresses) = match (from, to) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => {
+            let addresses = [from.octets(), to.octets()].concat();
+            let [high, low] = len.checked_add(20)?.to_be_bytes();
+            let start = [0x45, 0, high, low, 0, 0, 0x40, 0, HOP_LIMIT, protocol];
+            ([&start[..], &checksum(&[&start, &addresses])].concat(), addresses)
+        }
+        (IpAddr::V6(from), IpAddr::V6(to)) => {
+            let header = vec![0x60, 0, 0, 0, high, low, protocol, HOP_LIMIT];
+            (header, [from.octets(), to.octets()].concat())
+        }
+        _ => return None,
+    };
+    let sum = match protocol {
+        ICMP => checksum(&[before, after]),
+        _ => checksum(&[&addresses, &[high, low, 0, protocol], before, after]),
+    };
+    Some([&header, &addresses, before, &sum, after].concat())
+}
+
+/// The Internet checksum of up to 64 KiB, in pieces of which only the last may be odd.
+pub(crate) fn checksum(pieces: &[&[u8]]) -> [u8; 2] {
+    let words = pieces.iter().flat_map(|piece| piece.chunks(2));
+    let sum: u32 = words.map(|it| u32::from(it[0]) << 8 | it.get(1).map_or(0, |&b| b.into())).sum();
+    let sum = (sum >> 16) + (sum & 0xffff);
+    (!((sum >> 16) + sum) as u16).to_be_bytes()
 }

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! packet ───▶ DataPlane::send ────▶ datagram        Device::poll ─────▶ datagrams, events
-//! datagram ─▶ DataPlane::receive ─▶ packets         Device::poll_job ─▶ Job::run ─▶ Device::complete
+//! datagram ─▶ DataPlane::open ────▶ packets         Device::poll_job ─▶ Job::run ─▶ Device::complete
 //! ```
 //!
 //! The `in_memory` example makes a handshake and sends a packet.
@@ -33,7 +33,6 @@ mod reassembly;
 mod replay;
 mod routes;
 mod session;
-mod shares;
 mod suite;
 mod time;
 mod wire;
@@ -50,6 +49,6 @@ pub use keys::{ClassicPrivateKey, Fingerprint, KeyError, PresharedKey, PrivateKe
 pub use paths::{Detour, PathKind, PathSpec, WebSocketId};
 pub use peer::Trouble;
 pub use session::Cipher;
-pub use suite::{Protocol, Suite};
+pub use suite::{LongTerm, Protocol, Suite};
 pub use time::{Now, RekeyAfter};
 pub use wire::{TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pqwg_shares::Shares;
+
 use crate::Fingerprint;
 use crate::crypto::Tag;
 use crate::handshake::Completion;
 use crate::peer::{PeerId, SharedPeer};
 use crate::session::SessionId;
-use crate::shares::Shares;
 use crate::time::{Moment, Timestamp};
 use crate::wire::Index;
 

@@ -24,11 +24,7 @@ impl RateLimiter {
             self.paid_up.retain(|_, paid_up| *paid_up > now);
             self.next_sweep = now + BURST;
         }
-        // One IPv6 host commands a whole /64.
-        let source = match source.to_canonical() {
-            IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
-            v4 => v4,
-        };
+        let source = pqwg_shares::party(source);
         let paid_up = match self.paid_up.get(&source) {
             Some(&paid_up) => paid_up.max(now),
             None if self.paid_up.len() < CAPACITY => now,

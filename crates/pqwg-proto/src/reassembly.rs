@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use pqwg_shares::Shares;
+
 use crate::paths::{Carrier, Path};
-use crate::shares::Shares;
 use crate::time::Moment;
 use crate::wire::{Header, Index, Message, Piece};
 

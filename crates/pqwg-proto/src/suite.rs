@@ -26,12 +26,18 @@ pub enum Protocol {
     PostQuantum(Suite),
 }
 
+/// What a suite's long-term keys are for.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub enum LongTerm {
+    Kem(&'static dyn StaticKem),
+    Signature(&'static dyn sign::Scheme),
+}
+
 struct Row {
     number: u8,
     name: &'static str,
-    static_kem: &'static dyn StaticKem,
-    /// If there is one, it takes the static KEM's place.
-    signature: Option<&'static dyn sign::Scheme>,
+    long_term: LongTerm,
     ephemeral_kem: &'static dyn Kem,
     x25519: bool,
     caveat: &'static str,
@@ -40,8 +46,7 @@ struct Row {
 static DEFAULT: Row = Row {
     number: 4,
     name: "mlkem768-x25519",
-    static_kem: kem::ML_KEM_768,
-    signature: None,
+    long_term: LongTerm::Kem(kem::ML_KEM_768),
     ephemeral_kem: kem::ML_KEM_768,
     x25519: true,
     caveat: "NIST level 3; holds if either ML-KEM or X25519 does",
@@ -52,8 +57,7 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 1,
         name: "mceliece-dagger",
-        static_kem: kem::MCELIECE_460896F,
-        signature: None,
+        long_term: LongTerm::Kem(kem::MCELIECE_460896F),
         ephemeral_kem: kem::DAGGER,
         x25519: false,
         caveat: "no NIST level claimed: attacks on McEliece are conjectured; Dagger is not standardised",
@@ -62,8 +66,7 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 2,
         name: "mceliece-dagger-x25519",
-        static_kem: kem::MCELIECE_460896F,
-        signature: None,
+        long_term: LongTerm::Kem(kem::MCELIECE_460896F),
         ephemeral_kem: kem::DAGGER,
         x25519: true,
         caveat: "no NIST level claimed: attacks on McEliece are conjectured; Dagger is not standardised",
@@ -71,8 +74,7 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 3,
         name: "mlkem768",
-        static_kem: kem::ML_KEM_768,
-        signature: None,
+        long_term: LongTerm::Kem(kem::ML_KEM_768),
         ephemeral_kem: kem::ML_KEM_768,
         x25519: false,
         caveat: "NIST level 3; rests on ML-KEM alone",
@@ -81,8 +83,7 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 5,
         name: "mlkem1024-x25519",
-        static_kem: kem::ML_KEM_1024,
-        signature: None,
+        long_term: LongTerm::Kem(kem::ML_KEM_1024),
         ephemeral_kem: kem::ML_KEM_1024,
         x25519: true,
         caveat: "NIST level 5; holds if either ML-KEM or X25519 does",
@@ -90,8 +91,7 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 6,
         name: "kyber512-tweaked",
-        static_kem: kem::KYBER_512,
-        signature: None,
+        long_term: LongTerm::Kem(kem::KYBER_512),
         ephemeral_kem: kem::KYBER_512_TWEAKED,
         x25519: false,
         caveat: "NIST level 1; rests on Kyber alone, in forms that are not standardised",
@@ -100,8 +100,7 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 7,
         name: "mldsa87-mlkem1024-x25519",
-        static_kem: kem::ML_KEM_1024,
-        signature: Some(sign::ML_DSA_87),
+        long_term: LongTerm::Signature(sign::ML_DSA_87),
         ephemeral_kem: kem::ML_KEM_1024,
         x25519: true,
         caveat: "NIST level 5; signed, so not deniable; slow to connect on a lossy path",
@@ -110,11 +109,11 @@ static ROWS: &[&Row] = &[
     &Row {
         number: 240,
         name: "experimental-mayo2-kyber512",
-        static_kem: kem::KYBER_512,
-        signature: Some(sign::MAYO_2),
+        long_term: LongTerm::Signature(sign::MAYO_2),
         ephemeral_kem: kem::KYBER_512_TWEAKED,
         x25519: false,
-        caveat: "an experiment, not for use: nothing in it is standardised, and its keys may change",
+        caveat: "an experiment, not for use: its MAYO-2 is older than the specification of 2026-08-31, \
+                 which changed the parameters and stops a forgery; its keys may change",
     },
 ];
 
@@ -122,12 +121,6 @@ impl Suite {
     /// Every suite of this build, by number.
     pub fn available() -> impl Iterator<Item = Self> + Clone {
         ROWS.iter().map(|row| Self(row))
-    }
-
-    /// All suites of this build that have a [static KEM](Self::static_kem), by number.
-    /// [`Self::available`] also lists those that sign.
-    pub fn all() -> impl Iterator<Item = Self> + Clone {
-        Self::available().filter(|suite| suite.signature().is_none())
     }
 
     /// The number on the wire.
@@ -145,18 +138,14 @@ impl Suite {
         self.0.caveat
     }
 
-    /// The signature scheme of the long-term keys, in a suite that signs.
-    pub fn signature(self) -> Option<&'static dyn sign::Scheme> {
-        self.0.signature
-    }
-
-    /// The KEM of the long-term keys. A suite with a [`Self::signature`] has none; it returns the
-    /// IND-CCA form of its ephemeral KEM, which its long-term keys have nothing to do with.
-    pub fn static_kem(self) -> &'static dyn StaticKem {
-        self.0.static_kem
+    /// The KEM or the signature scheme of the long-term keys.
+    #[doc(hidden)]
+    pub fn long_term(self) -> LongTerm {
+        self.0.long_term
     }
 
     /// The KEM that gives forward secrecy.
+    #[doc(hidden)]
     pub fn ephemeral_kem(self) -> &'static dyn Kem {
         self.0.ephemeral_kem
     }
@@ -168,9 +157,10 @@ impl Suite {
 
     /// Bytes in a public key.
     pub fn public_key_len(self) -> usize {
-        let own = self
-            .signature()
-            .map_or(self.static_kem().public_key_len(), sign::Scheme::public_key_len);
+        let own = match self.long_term() {
+            LongTerm::Kem(kem) => kem.public_key_len(),
+            LongTerm::Signature(scheme) => scheme.public_key_len(),
+        };
         own + self.x25519_len()
     }
 
@@ -190,19 +180,23 @@ impl Suite {
 
     /// Of `ct1` and of `ct3`, which a suite that signs lacks.
     pub(crate) fn static_ciphertext_len(self) -> usize {
-        if self.signature().is_some() { 0 } else { self.static_kem().ciphertext_len() }
+        if let LongTerm::Kem(kem) = self.long_term() { kem.ciphertext_len() } else { 0 }
     }
 
     /// Of `sig_i` and of `sig_r`, in a suite that signs.
     pub(crate) fn sealed_signature_len(self) -> Option<usize> {
-        self.signature().map(|scheme| scheme.signature_len() + TAG_LEN)
+        let LongTerm::Signature(scheme) = self.long_term() else { return None };
+        Some(scheme.signature_len() + TAG_LEN)
     }
 
     /// How many responses an initiation may try in all. Each try can tell a forger something
     /// about an IND-CPA key, unless a static KEM's secret hides the result from them.
+    /// Of the ephemeral KEMs beside a signature, only ML-KEM is more than that.
     pub(crate) fn response_limit(self) -> usize {
-        let is_only_cpa = self.ephemeral_kem().name() != self.static_kem().name();
-        if self.signature().is_some() && is_only_cpa { 8 } else { usize::MAX }
+        match self.long_term() {
+            LongTerm::Signature(_) if self.ephemeral_kem().name() != kem::ML_KEM_1024.name() => 8,
+            _ => usize::MAX,
+        }
     }
 
     pub(crate) fn x25519_len(self) -> usize {

@@ -25,7 +25,8 @@ mod tests;
 #[cfg(feature = "ml-dsa")]
 pub static ML_DSA_87: &dyn Scheme = &ml_dsa::MlDsa87;
 
-/// MAYO-2, as the `pq-mayo` crate has it. It is not standardised, and may change in any release.
+/// MAYO-2, as the `pq-mayo` crate has it. That is older than the specification of 2026-08-31, which
+/// changed the parameters and stops a forgery. It may change in any release.
 #[cfg(feature = "experimental-mayo")]
 pub static MAYO_2: &dyn Scheme = &mayo::Mayo;
 

@@ -1,6 +1,6 @@
 //! Rules 1 and 2: cheap checks, load, and reassembly.
 
-use pqwg_proto::DropReason;
+use pqwg_proto::{Arrival, DropReason};
 
 use super::*;
 use crate::repair_mac1;
@@ -251,7 +251,12 @@ fn datagrams_of_any_length_leave_the_tunnel_working() {
                 for &segment_len in segments {
                     let mut buffer: Vec<_> = template.bytes.repeat(len / 32 + 1);
                     let buffer = &mut buffer[..len];
-                    data.receive(net.now(1), STRANGER.into(), buffer, segment_len, &mut packets);
+                    data.open(
+                        net.now(1),
+                        Arrival::new(STRANGER.into(), segment_len),
+                        buffer,
+                        &mut packets,
+                    );
                 }
             }
         }

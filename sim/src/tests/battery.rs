@@ -55,5 +55,5 @@ fn a_longer_period_saves_handshakes_only_where_the_server_allows_it() {
     let [usual, alone, agreed] = [[120, 120], [300, 120], [300, 300]].map(|it| hour(25, it));
     assert!((28..=30).contains(&usual.handshakes) && (28..=30).contains(&alone.handshakes));
     assert!((11..=12).contains(&agreed.handshakes));
-    assert!(2 * agreed.bytes < usual.bytes && (144..=usual.wakeups).contains(&agreed.wakeups));
+    assert!(5 * agreed.bytes < 3 * usual.bytes && (144..=usual.wakeups).contains(&agreed.wakeups));
 }

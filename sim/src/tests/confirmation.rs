@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use pqwg_proto::{DropReason, Fingerprint};
+use pqwg_proto::{Arrival, DropReason, Fingerprint};
 
 use super::*;
 use crate::repair_mac1;
@@ -166,7 +166,12 @@ fn init_conf_racing_first_data_on_two_threads_installs_one_session() {
                 }
                 let mut packets = Vec::new();
                 for Datagram { from, mut bytes, .. } in datagrams {
-                    plane.receive(now, from.into(), &mut bytes, usize::MAX, &mut packets);
+                    plane.open(
+                        now,
+                        Arrival::new(from.into(), usize::MAX),
+                        &mut bytes,
+                        &mut packets,
+                    );
                 }
                 packets.len()
             };

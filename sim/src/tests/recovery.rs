@@ -130,3 +130,26 @@ fn echoes_do_not_hide_that_nothing_else_comes() {
     assert!(net.info(0, 1).echoes > 2);
     assert_eq!(net.handshakes(), [2, 2]);
 }
+
+#[test]
+fn a_persistent_keepalive_finds_a_dead_path_and_moves_to_one_that_works() {
+    let net = &mut Network::pair(default_suite());
+    let (first, second) = (net.hosts[1].address, SocketAddr::from(([198, 51, 100, 1], 53)));
+    net.hosts[1].second_address = Some(second);
+    net.set_paths(0, 1, &[first, second].map(pqwg_proto::PathSpec::Udp), None);
+    net.configure(0, 1, |settings| settings.persistent_keepalive = 25);
+    net.run(secs(10));
+    net.lose = Box::new(move |datagram| datagram.to == first || datagram.from == first);
+    net.run(secs(20));
+    assert!(net.ping(1, 0));
+}
+
+#[test]
+fn a_radio_that_is_slow_to_wake_for_a_keepalive_costs_no_handshake() {
+    let net = &mut connected();
+    net.configure(0, 1, |settings| settings.persistent_keepalive = 25);
+    net.run(secs(1));
+    net.path.latency = secs(1);
+    net.run(secs(100));
+    assert_eq!((net.info(0, 1).echoes, net.handshakes()), (4, [1, 1]));
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pqwg_proto::{Detour, DropReason, PathKind, PathSpec};
 
 use super::default_suite;
-use crate::datagram::PROBE_LEN;
+use crate::datagram::SMALL_PROBE_LEN;
 use crate::{Datagram, HUB, HostId, Kind, Nat, Network, ms, secs};
 
 const RELAY: u8 = 6;
@@ -269,7 +269,7 @@ fn a_peer_can_have_only_sixteen_addresses_probed_in_five_seconds_and_each_five_t
     }
     net.run(secs(5));
     let probes: Vec<_> = net.strays(2);
-    assert!(probes.iter().all(|(_, datagram)| datagram.bytes.len() == PROBE_LEN));
+    assert!(probes.iter().all(|(_, datagram)| datagram.bytes.len() == SMALL_PROBE_LEN));
     let mut most = (0, 0);
     for &(start, _) in &probes {
         let within = probes.iter().filter(|(time, _)| (start..start + secs(5)).contains(time));
@@ -281,10 +281,10 @@ fn a_peer_can_have_only_sixteen_addresses_probed_in_five_seconds_and_each_five_t
 }
 
 #[test]
-fn no_address_is_probed_that_is_special_ours_or_inside_the_tunnel() {
+fn no_address_is_probed_that_is_special_or_ours() {
     let mut net = relayed();
     let forbidden = "203.0.113.1:0 0.0.0.0:7 [::]:7 127.0.0.9:7 [::1]:7 [::ffff:127.0.0.1]:7 \
-        169.254.1.1:7 [fe80::1]:7 224.0.0.1:7 [ff02::1]:7 255.255.255.255:7 10.0.0.0:7 10.0.0.1:7";
+        169.254.1.1:7 [fe80::1]:7 224.0.0.1:7 [ff02::1]:7 255.255.255.255:7";
     let forbidden = forbidden.split(' ').map(|text| text.parse().unwrap());
     for address in forbidden.chain([net.hosts[2].address]) {
         net.name_addresses(1, 2, &[address]);
@@ -303,4 +303,54 @@ fn a_peer_without_a_relay_here_can_have_nothing_probed() {
     net.name_addresses(1, 2, &[victim(1)]);
     net.run(secs(3));
     assert!(net.strays(2).iter().all(|(_, datagram)| datagram.to != victim(1)));
+}
+
+#[test]
+fn a_probe_that_the_host_routes_into_the_tunnel_goes_no_further() {
+    let mut net = relayed();
+    net.name_addresses(1, 2, &["10.0.0.0:7".parse().unwrap()]);
+    let probe = Datagram { from: net.hosts[2].address, ..net.strays(2)[0].1.clone() };
+    // Any other datagram of ours may go to a peer that is reached through another.
+    let keepalive = Datagram { bytes: probe.bytes[..32].to_vec(), ..probe.clone() };
+    for (datagram, count) in [(probe, 0), (keepalive, 1)] {
+        net.log.clear();
+        net.offer(2, &super::traffic::wrap(&datagram));
+        assert_eq!(net.transmissions(2).count(), count);
+    }
+    assert_eq!(net.drops(2, DropReason::ProbeInTunnel), 1);
+}
+
+#[test]
+fn members_whose_other_traffic_all_goes_through_the_hub_go_direct() {
+    let mut net = behind_nats(false);
+    for member in [1, 2] {
+        let hub = net.info(member, HUB).key.fingerprint();
+        net.hosts[member].device.set_allowed_ip("0.0.0.0/0".parse().unwrap(), Some(hub));
+    }
+    assert_eq!((net.members_chat(secs(2)), net.members_paths()), (0, [PathKind::Udp; 2]));
+}
+
+#[test]
+fn members_with_more_addresses_than_a_note_holds_find_the_one_on_their_lan() {
+    let mut net = Network::mesh(1);
+    for member in [1, 2] {
+        net.put_behind(member, Nat::new(1, true));
+        let bridges = (17..37).map(|bridge| ([172, bridge, 0, 1], 51820).into());
+        let all: Vec<_> = bridges.chain([net.hosts[member].address]).collect();
+        net.hosts[member].device.set_own_addresses(&all);
+    }
+    net.join_mesh();
+    net.members_chat(secs(60));
+    assert_eq!(net.info(1, 2).endpoint, Some(net.hosts[2].address));
+}
+
+#[test]
+fn an_idle_member_can_be_reached_one_keepalive_after_the_hub_has_crashed() {
+    for idle in (0..130).step_by(13) {
+        let mut net = relayed();
+        net.run(secs(idle));
+        net.restart(HUB);
+        net.run(secs(25 + 4));
+        assert!(net.ping(HUB, 1) && net.ping(HUB, 2), "after {idle} s");
+    }
 }

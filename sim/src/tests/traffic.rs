@@ -1,6 +1,6 @@
 //! The replay window, roaming and cryptokey routing.
 
-use pqwg_proto::{DropReason, Endpoint, Trouble};
+use pqwg_proto::{Arrival, DropReason, Endpoint, Trouble};
 
 use super::*;
 use crate::{Host, packet};
@@ -18,7 +18,7 @@ fn allow(net: &mut Network, host: HostId, peer: HostId, prefix: &str) {
 fn skip_counters(net: &mut Network, count: usize) {
     let plane = net.hosts[0].device.data_plane();
     let route = plane.route(&packet(Host::tunnel_address(0), Host::tunnel_address(1), 0)).unwrap();
-    assert!(route.reserve(net.now(0), count).is_some());
+    assert!(route.reserve_for(net.now(0), count, 0).is_some());
 }
 
 #[test]
@@ -110,7 +110,12 @@ fn replies_leave_from_the_address_contacted_until_the_peer_falls_silent() {
     let request = net.send(0, 1);
     let Datagram { from, mut bytes, .. } = net.sent(0, Kind::Data).pop().unwrap();
     let (plane, local) = (net.hosts[1].device.data_plane().clone(), Some(ip("192.0.2.99")));
-    plane.receive(net.now(1), Endpoint { remote: from, local }, &mut bytes, 1500, &mut Vec::new());
+    plane.open(
+        net.now(1),
+        Arrival::new(Endpoint { remote: from, local }, 1500),
+        &mut bytes,
+        &mut Vec::new(),
+    );
     let reply = [&request[..12], &request[16..20], &request[12..16], &request[20..]].concat();
     for expected in [local, None] {
         assert_eq!(plane.send(net.now(1), &reply).unwrap().unwrap().to.local, expected);
@@ -155,20 +160,21 @@ fn one_batch_may_mix_sessions_handshakes_replays_and_junk() {
     let mut buffer: Vec<_> = batch.iter().flat_map(|it| it.bytes.clone()).collect();
     let mut received = Vec::new();
     let plane = net.hosts[1].device.data_plane();
-    plane.receive(net.now(1), STRANGER.into(), &mut buffer, 60, &mut received);
+    plane.open(net.now(1), Arrival::new(STRANGER.into(), 60), &mut buffer, &mut received);
     assert_eq!(received.iter().map(|it| &buffer[it.range()]).collect::<Vec<_>>(), packets);
     let reasons = [DropReason::BadTag, DropReason::Replay, DropReason::WrongSource];
     assert_eq!(reasons.map(|reason| net.drops(1, reason)), [2, 1, 1]);
 }
 
 /// The packet that the system makes of a datagram between two IPv4 addresses.
-fn wrap(datagram: &Datagram) -> Vec<u8> {
+pub(super) fn wrap(datagram: &Datagram) -> Vec<u8> {
     let mut packet = packet(datagram.from.ip(), datagram.to.ip().to_canonical(), 0);
     packet[2..4].copy_from_slice(&(28 + datagram.bytes.len() as u16).to_be_bytes());
     packet[9] = 17;
     packet[20..22].copy_from_slice(&datagram.from.port().to_be_bytes());
     packet[22..24].copy_from_slice(&datagram.to.port().to_be_bytes());
-    [packet, datagram.bytes.clone()].concat()
+    packet[24..26].copy_from_slice(&(8 + datagram.bytes.len() as u16).to_be_bytes());
+    [&packet[..28], &datagram.bytes].concat()
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Limits what a peer may open through us.
 //!
-//! A packet from the peer passes if a rule allows it, or if it answers a flow that our side opened.
-//! The rules are asked for every packet, so a flow ends as soon as its rule goes.
+//! A packet from the peer passes if a rule allows it, or if it belongs to a flow that our side opened.
+//! The rules are asked for every packet, so a flow ends as soon as its rule goes. Who opened a flow is
+//! noted for a peer without rules too, because by the time of its first rule that can no longer be seen.
 
 mod denial;
+mod flows;
 mod fragments;
 mod packet;
 mod rule;
@@ -12,117 +14,112 @@ mod table;
 mod tests;
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 pub use denial::Denial;
 pub use rule::{MayReach, Reach, ReachError};
 
 use self::denial::Cause;
+use self::flows::Flows;
 use self::fragments::Fragments;
-use self::packet::{ACK, Direction, FIN, Flow, Packet, RST, SYN, Segment, Service};
-use self::table::Table;
+use self::packet::{Direction, Flow, Packet, Segment};
 use crate::ip::IpPacket;
+use crate::time::Moment;
 
-/// Flows that our side opened to one peer, and datagram flows that it opened to us.
-const MAX_OUR_FLOWS: usize = 4096;
-const MAX_THEIR_FLOWS: usize = 1024;
-
-/// How long an open TCP connection may be idle, and how long anything else.
-const CONNECTION_LIFE: Duration = Duration::from_secs(5 * 24 * 3600);
-const FLOW_LIFE: Duration = Duration::from_secs(180);
-
-/// How long answers may still be coming to datagrams that passed before there were rules.
-const ANSWERS_IN_FLIGHT: Duration = Duration::from_secs(1);
+/// Per peer. A question goes where no rule allows, so the peer must not make a flood of them.
+const QUESTIONS_PER_SECOND: u16 = 100;
 
 /// One peer's rules and flows.
 pub(crate) struct Filter {
-    rules: MayReach,
-    /// Earlier rules, under which `theirs` may have overflowed, and when their flows will have lapsed.
-    former_rules: Vec<(MayReach, Duration)>,
-    /// The latest flow that a rule allowed, which spares a stream the search.
-    allowed: Option<Flow>,
-    ours: Table<Flow, Stage, MAX_OUR_FLOWS>,
-    /// Without these, an answer from our side would look like the opening of a flow, and outlive the rule.
-    theirs: Table<Flow, (), MAX_THEIR_FLOWS>,
-    /// Those whose rule has gone while our side still sends. The peer cannot crowd them out.
-    revoked: Table<Flow, (), MAX_THEIR_FLOWS>,
+    rules: Rules,
+    flows: Flows,
     fragments: Fragments,
-    /// Until then, a datagram from our side opens nothing.
-    unsure_until: Duration,
+    /// For each direction, the latest flow that passed and in which second. It spares a stream the tables.
+    passed: [Option<(Flow, u64)>; 2],
+    /// A second, and how many questions were asked in it.
+    questions: (u64, u16),
     pub(crate) denials: u64,
     pub(crate) last_denial: Option<Denial>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    /// Any flow but a TCP connection that the peer has accepted.
-    Brief,
-    Connected,
-    Closed,
+/// What becomes of a packet from the peer.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Pass,
+    Deny,
+    /// Deny it, and deliver this empty segment instead. If our side has that connection it answers,
+    /// and so lets in what the peer sends again.
+    Ask(Vec<u8>),
+}
+
+/// `None` allows everything.
+struct Rules(Option<MayReach>);
+
+impl Rules {
+    fn allow(&self, flow: &Flow) -> bool {
+        self.0.as_ref().is_none_or(|rules| rules.allows(flow))
+    }
 }
 
 impl Filter {
-    /// `unfiltered_until` is the present, if the peer's packets have been passing without rules.
-    pub(crate) fn new(rules: MayReach, unfiltered_until: Option<Duration>) -> Self {
+    /// A filter without rules, for a peer whose packets have all come here since `since`.
+    pub(crate) fn new(since: Moment) -> Self {
         Self {
-            rules,
-            former_rules: Vec::new(),
-            allowed: None,
-            ours: Table::default(),
-            theirs: Table::default(),
-            revoked: Table::default(),
+            rules: Rules(None),
+            flows: Flows::new(since),
             fragments: Fragments::default(),
-            unsure_until: unfiltered_until.map_or(Duration::ZERO, |now| now + ANSWERS_IN_FLIGHT),
+            passed: [None; 2],
+            questions: (0, 0),
             denials: 0,
             last_denial: None,
         }
     }
 
-    pub(crate) fn set_rules(&mut self, now: Duration, rules: &MayReach) {
-        if self.rules != *rules {
-            self.former_rules.retain(|&(_, until)| now < until);
-            let former = std::mem::replace(&mut self.rules, rules.clone());
-            self.former_rules.push((former, now + FLOW_LIFE));
-            (self.allowed, self.fragments) = (None, Fragments::default());
+    pub(crate) fn set_rules(&mut self, rules: Option<&MayReach>) {
+        if self.rules.0.as_ref() != rules {
+            self.rules = Rules(rules.cloned());
+            self.flows.rules_changed();
+            (self.passed, self.fragments) = Default::default();
+            if rules.is_none() {
+                (self.denials, self.last_denial) = (0, None);
+            }
         }
     }
 
-    /// Whether a packet from the peer may be delivered. `is_peers` tells the peer's own addresses.
-    pub(crate) fn admits(
+    /// Judges a packet from the peer. `is_peers` tells the peer's own addresses.
+    pub(crate) fn receives(
         &mut self,
-        now: Duration,
+        now: Moment,
         packet: &[u8],
         is_peers: impl FnOnce(IpAddr) -> bool,
-    ) -> bool {
-        let Err(cause) = self.judge(now, packet, is_peers) else { return true };
+    ) -> Verdict {
+        let Err(cause) = self.judge(now, packet, is_peers) else { return Verdict::Pass };
+        if self.rules.0.is_none() {
+            if matches!(cause, Cause::Options | Cause::ExtensionHeader) {
+                self.flows.missed_a_call(now);
+            }
+            return Verdict::Pass;
+        }
         self.denials += 1;
         self.last_denial =
             IpPacket::parse(packet).ok().map(|ip| Denial { destination: ip.destination, cause });
-        false
+        match cause {
+            Cause::NoRule(flow) if self.flows.may_be_our_connection(now, flow, &self.rules) => {
+                self.question(now, packet).map_or(Verdict::Deny, Verdict::Ask)
+            }
+            _ => Verdict::Deny,
+        }
     }
 
-    /// Notes a packet for the peer, and returns false if it belongs to a flow whose rule has gone.
-    pub(crate) fn sends(&mut self, now: Duration, packet: &[u8]) -> bool {
-        let Some(packet) = Packet::read(packet).ok().filter(|packet| !packet.is_continuation())
-        else {
-            return true;
-        };
-        let Ok(Segment { flow, tcp_flags, .. }) = packet.segment(Direction::ToPeer) else {
-            return true;
-        };
-        match flow.service {
-            Service::Tcp { .. } if tcp_flags & (SYN | ACK) == SYN => self.open(now, flow),
-            Service::Tcp { .. } => drop(self.continues(now, flow, tcp_flags, Direction::ToPeer)),
-            Service::Echo { asked_by_us: true, .. } => self.open(now, flow),
-            Service::Echo { .. } | Service::Icmp => {}
-            Service::Udp { .. } | Service::Other(_) => return self.sends_datagram(now, flow),
-        }
-        true
+    /// Notes a packet for the peer. Returns false if it answers what the peer may not send.
+    pub(crate) fn sends(&mut self, now: Moment, packet: &[u8]) -> bool {
+        let packet = Packet::read(packet).ok().filter(|packet| !packet.is_continuation());
+        let segment = packet.and_then(|packet| packet.segment(Direction::ToPeer).ok());
+        segment.is_none_or(|segment| self.passes(now, &segment, Direction::ToPeer))
     }
 
     fn judge(
         &mut self,
-        now: Duration,
+        now: Moment,
         packet: &[u8],
         is_peers: impl FnOnce(IpAddr) -> bool,
     ) -> Result<(), Cause> {
@@ -130,95 +127,38 @@ impl Filter {
         if !packet.is_continuation() {
             let segment = packet.segment(Direction::FromPeer)?;
             let is_about_allowed_flow = segment.quoted.is_some_and(|flow| {
-                (self.ours.get(now, &flow).is_some() || self.allows(&flow)) && is_peers(flow.far)
+                (self.flows.is_ours(now, flow) || self.rules.allow(&flow)) && is_peers(flow.far)
             });
-            if !is_about_allowed_flow && !self.admits_segment(now, &segment) {
+            if !is_about_allowed_flow && !self.passes(now, &segment, Direction::FromPeer) {
                 return Err(Cause::NoRule(segment.flow));
             }
         }
-        packet.fragment.map_or(Ok(()), |fragment| self.fragments.admit(now, &packet, fragment))
+        let fragment = packet.fragment.filter(|_| self.rules.0.is_some());
+        fragment.map_or(Ok(()), |fragment| self.fragments.admit(now, &packet, fragment))
     }
 
-    fn admits_segment(
-        &mut self,
-        now: Duration,
-        &Segment { flow, tcp_flags, .. }: &Segment,
-    ) -> bool {
-        // A connection of ours is no way in for a new one between the same ports.
-        let opens = tcp_flags & (SYN | ACK) == SYN;
-        if !opens && self.continues(now, flow, tcp_flags, Direction::FromPeer) {
+    fn passes(&mut self, now: Moment, segment: &Segment, direction: Direction) -> bool {
+        let this = Some((segment.flow, now.as_secs()));
+        if !segment.is_plain() {
+            self.passed = [None; 2];
+        } else if self.passed[direction as usize] == this {
             return true;
         }
-        let is_allowed = self.allows(&flow);
-        if is_allowed {
-            match flow.service {
-                Service::Udp { .. } | Service::Other(_) => {
-                    self.theirs.keep(now, FLOW_LIFE, flow, ())
-                }
-                _ if opens => self.ours.remove(&flow),
-                _ => {}
-            }
-        }
-        is_allowed
-    }
-
-    fn sends_datagram(&mut self, now: Duration, flow: Flow) -> bool {
-        if self.continues(now, flow, 0, Direction::ToPeer) {
-            return true;
-        }
-        if self.may_be_theirs(now, flow) {
-            let is_allowed = self.allows(&flow);
-            let table = if is_allowed { &mut self.theirs } else { &mut self.revoked };
-            table.keep(now, FLOW_LIFE, flow, ());
-            return is_allowed;
-        }
-        if now >= self.unsure_until && !self.revoked.is_full(now) {
-            self.open(now, flow);
-        }
-        true
-    }
-
-    fn may_be_theirs(&mut self, now: Duration, flow: Flow) -> bool {
-        if self.theirs.get(now, &flow).is_some() || self.revoked.get(now, &flow).is_some() {
-            return true;
-        }
-        // A peer that crowds its own flows out of the table must not thereby make them ours.
-        let allowed_it = |(rules, until): &(MayReach, _)| now < *until && rules.allows(&flow);
-        self.theirs.is_full(now) && (self.allows(&flow) || self.former_rules.iter().any(allowed_it))
-    }
-
-    fn open(&mut self, now: Duration, flow: Flow) {
-        self.ours.keep(now, FLOW_LIFE, flow, Stage::Brief);
-    }
-
-    /// Whether our side opened `flow`, which then lives on.
-    fn continues(
-        &mut self,
-        now: Duration,
-        flow: Flow,
-        tcp_flags: u8,
-        direction: Direction,
-    ) -> bool {
-        let Some(&mut stage) = self.ours.get(now, &flow) else { return false };
-        let is_tcp = matches!(flow.service, Service::Tcp { .. });
-        let stage = match stage {
-            _ if tcp_flags & (FIN | RST) != 0 => Stage::Closed,
-            Stage::Brief if is_tcp && direction == Direction::FromPeer => Stage::Connected,
-            stage => stage,
+        let passes = match direction {
+            Direction::FromPeer => self.flows.receives(now, segment, &self.rules),
+            Direction::ToPeer => self.flows.sends(now, segment, &self.rules),
         };
-        // Only our side keeps a datagram flow open, or one packet to the peer would let it in for good.
-        if is_tcp || direction == Direction::ToPeer {
-            let life = if stage == Stage::Connected { CONNECTION_LIFE } else { FLOW_LIFE };
-            self.ours.keep(now, life, flow, stage);
+        if passes && segment.is_plain() {
+            self.passed[direction as usize] = this;
         }
-        true
+        passes
     }
 
-    fn allows(&mut self, flow: &Flow) -> bool {
-        let is_allowed = self.allowed == Some(*flow) || self.rules.allows(flow);
-        if is_allowed {
-            self.allowed = Some(*flow);
+    fn question(&mut self, now: Moment, packet: &[u8]) -> Option<Vec<u8>> {
+        if self.questions.0 != now.as_secs() {
+            self.questions = (now.as_secs(), 0);
         }
-        is_allowed
+        let packet = Packet::read(packet).ok().filter(|_| self.questions.1 < QUESTIONS_PER_SECOND);
+        packet?.tcp_keepalive().inspect(|_| self.questions.1 += 1)
     }
 }

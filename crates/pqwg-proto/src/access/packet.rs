@@ -1,14 +1,9 @@
 //! Reads what the filter judges from a packet, and refuses what could be read in two ways.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::denial::Cause;
-
-const ICMP: u8 = 1;
-const TCP: u8 = 6;
-const UDP: u8 = 17;
-const FRAGMENT: u8 = 44;
-const ICMP_V6: u8 = 58;
+use crate::ip::{self, FRAGMENT, ICMP, ICMP_V6, TCP, UDP};
 
 /// IANA's list of IPv6 extension headers, but for ESP, which hides no header that a host acts on unasked.
 const EXTENSION_HEADERS: [u8; 10] = [0, 43, FRAGMENT, 51, 60, 135, 139, 140, 253, 254];
@@ -67,6 +62,8 @@ pub(super) struct Segment {
     pub(super) tcp_flags: u8,
     /// The flow that an ICMP error reports on.
     pub(super) quoted: Option<Flow>,
+    /// Whether that error is "port unreachable".
+    pub(super) says_port_is_closed: bool,
 }
 
 impl<'a> Packet<'a> {
@@ -126,14 +123,27 @@ impl<'a> Packet<'a> {
 
     pub(super) fn segment(&self, direction: Direction) -> Result<Segment, Cause> {
         let flow = self.flow(direction)?;
-        let mut segment = Segment { flow, tcp_flags: 0, quoted: None };
+        let mut segment = Segment { flow, tcp_flags: 0, quoted: None, says_port_is_closed: false };
         if self.protocol == TCP {
             let header = self.payload.first_chunk::<TCP_HEADER_LEN>().ok_or(Cause::ShortHeader)?;
             segment.tcp_flags = header[13];
-        } else if flow.service == Service::Icmp && direction == Direction::FromPeer {
-            segment.quoted = self.quoted_flow();
+        } else if flow.service == Service::Icmp {
+            segment.quoted = self.quoted_flow(direction.opposite());
+            let port_unreachable = if self.source.is_ipv4() { [3, 3] } else { [1, 4] };
+            segment.says_port_is_closed = self.payload.starts_with(&port_unreachable);
         }
         Ok(segment)
+    }
+
+    /// The keepalive (RFC 9293, 3.8.4) that the sender of this TCP segment might have sent in its place.
+    /// It has no data and no option, and can neither open nor end a connection.
+    pub(super) fn tcp_keepalive(&self) -> Option<Vec<u8>> {
+        let (header, _) = self.payload.split_first_chunk::<TCP_HEADER_LEN>()?;
+        let [p0, p1, p2, p3, s0, s1, s2, s3, a0, a1, a2, a3, _, flags, w0, w1, ..] = *header;
+        let [s0, s1, s2, s3] = u32::from_be_bytes([s0, s1, s2, s3]).wrapping_sub(1).to_be_bytes();
+        let header = [p0, p1, p2, p3, s0, s1, s2, s3, a0, a1, a2, a3, 0x50, ACK, w0, w1];
+        (flags & (SYN | RST | ACK) == ACK)
+            .then(|| ip::build(self.source, self.destination, TCP, &header, &[0, 0]))?
     }
 
     fn flow(&self, direction: Direction) -> Result<Flow, Cause> {
@@ -159,7 +169,7 @@ impl<'a> Packet<'a> {
     }
 
     /// The flow of the packet that this ICMP error quotes, if the error goes back to that packet's sender.
-    fn quoted_flow(&self) -> Option<Flow> {
+    fn quoted_flow(&self, direction: Direction) -> Option<Flow> {
         // Unreachable, too big, time exceeded and parameter problem. A redirect is no error.
         let errors: &[u8] = if self.source.is_ipv4() { &[3, 11, 12] } else { &[1, 2, 3, 4] };
         let (header, quote) = self.payload.split_first_chunk::<SHORT_HEADER_LEN>()?;
@@ -167,7 +177,26 @@ impl<'a> Packet<'a> {
         (errors.contains(&header[0])
             && quote.source == self.destination
             && !quote.is_continuation())
-        .then(|| quote.flow(Direction::ToPeer).ok())?
+        .then(|| quote.flow(direction).ok())?
+    }
+}
+
+impl Flow {
+    /// The same for every flow to one port on our side.
+    pub(super) fn near_end(self) -> Self {
+        let service = match self.service {
+            Service::Tcp { near, .. } => Service::Tcp { near, far: 0 },
+            Service::Udp { near, .. } => Service::Udp { near, far: 0 },
+            other => other,
+        };
+        Self { far: Ipv4Addr::UNSPECIFIED.into(), service, ..self }
+    }
+}
+
+impl Segment {
+    /// Whether it neither opens nor ends a flow.
+    pub(super) fn is_plain(&self) -> bool {
+        self.tcp_flags & (SYN | FIN | RST) == 0 && self.quoted.is_none()
     }
 }
 
@@ -178,6 +207,10 @@ impl Fragment {
 }
 
 impl Direction {
+    fn opposite(self) -> Self {
+        if self == Self::ToPeer { Self::FromPeer } else { Self::ToPeer }
+    }
+
     fn near_and_far<T>(self, source: T, destination: T) -> (T, T) {
         match self {
             Self::FromPeer => (destination, source),

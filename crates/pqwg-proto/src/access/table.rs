@@ -21,32 +21,36 @@ impl<K: Copy + Ord, V, const CAPACITY: usize> Table<K, V, CAPACITY> {
         self.entries.get_mut(key).filter(|(end, _)| now.as_secs() < *end).map(|(_, value)| value)
     }
 
-    /// Adds or replaces an entry, to last for `life` from now.
-    pub(super) fn keep(&mut self, now: Duration, life: Duration, key: K, value: V) {
+    /// Adds or replaces an entry, to last for `life` from now. If that pushes out one that has not
+    /// lapsed, returns it and when it would have.
+    pub(super) fn keep(
+        &mut self,
+        now: Duration,
+        life: Duration,
+        key: K,
+        value: V,
+    ) -> Option<(K, Duration)> {
         let end = (now + life).as_secs();
         match self.entries.insert(key, (end, value)) {
-            Some((old_end, _)) if old_end == end => return,
+            Some((old_end, _)) if old_end == end => return None,
             Some((old_end, _)) => drop(self.by_end.remove(&(old_end, key))),
             None => {}
         }
+        let mut pushed_out = None;
         while let Some(&(first_end, first)) = self.by_end.first()
             && (first_end <= now.as_secs() || self.entries.len() > CAPACITY)
         {
             self.remove(&first);
+            pushed_out = Some((first, Duration::from_secs(first_end)));
         }
         self.by_end.insert((end, key));
+        pushed_out.filter(|&(_, end)| now < end)
     }
 
     pub(super) fn remove(&mut self, key: &K) {
         if let Some((end, _)) = self.entries.remove(key) {
             self.by_end.remove(&(end, *key));
         }
-    }
-
-    /// Whether an entry that has not lapsed may have been pushed out.
-    pub(super) fn is_full(&self, now: Duration) -> bool {
-        self.entries.len() >= CAPACITY
-            && self.by_end.first().is_some_and(|&(end, _)| now.as_secs() < end)
     }
 
     #[cfg(test)]

@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use super::flows::{FLOW_LIFE, MAX_CALLED, MAX_OUR_FLOWS};
 use super::fragments::MAX_FRAGMENTED;
+use super::packet::{ACK, FIN, RST, SYN};
 use super::*;
 
 const PEER: &str = "10.9.0.2";
@@ -12,11 +15,25 @@ fn rules(list: &str) -> Result<MayReach, ReachError> {
 }
 
 fn filter(list: &str) -> Filter {
-    Filter::new(rules(list).unwrap(), None)
+    let mut filter = Filter::new(Duration::ZERO);
+    set_rules(&mut filter, list);
+    filter
+}
+
+fn set_rules(filter: &mut Filter, list: &str) {
+    filter.set_rules(Some(&rules(list).unwrap()));
+}
+
+fn verdict(filter: &mut Filter, now: Duration, packet: &[u8]) -> Verdict {
+    filter.receives(now, packet, |it| [PEER, "fd09::2"].contains(&it.to_string().as_str()))
 }
 
 fn admits_at(filter: &mut Filter, now: Duration, packet: &[u8]) -> bool {
-    filter.admits(now, packet, |address| [PEER, "fd09::2"].contains(&address.to_string().as_str()))
+    verdict(filter, now, packet) == Verdict::Pass
+}
+
+fn later(seconds: u64) -> Duration {
+    NOW + Duration::from_secs(seconds)
 }
 
 fn admits(filter: &mut Filter, packet: &[u8]) -> bool {
@@ -142,9 +159,9 @@ fn replies_to_our_side_pass_and_open_nothing_else() {
     assert!(filter.sends(NOW, &tcp(near, far, SYN)));
     assert!(admits(filter, &tcp(far, near, SYN | ACK)));
     assert!(!admits(filter, &tcp(far, near, SYN)));
-    let next_day = NOW + Duration::from_secs(86_400);
-    assert!(admits_at(filter, next_day, &tcp(far, near, FIN | ACK)));
-    assert!(!admits_at(filter, next_day + FLOW_LIFE, &tcp(far, near, ACK)));
+    assert!(admits_at(filter, later(80_000), &tcp(far, near, FIN | ACK)));
+    assert!(filter.sends(later(80_000), &tcp(near, far, FIN | ACK)));
+    assert!(!admits_at(filter, later(80_000) + FLOW_LIFE, &tcp(far, near, ACK)));
 
     assert!(filter.sends(NOW, &icmp(HOST, PEER, 8, &[])));
     assert!(admits(filter, &icmp(PEER, HOST, 0, &[])));
@@ -209,69 +226,165 @@ fn fragments_follow_an_allowed_first_one_and_never_overlap() {
 }
 
 #[test]
-fn a_tightened_rule_ends_its_flows_though_our_side_keeps_sending() {
-    let filter = &mut filter("10.0.0.5");
-    let (near, far) = ((HOST, 5000), (PEER, 50_000));
-    assert!(admits(filter, &udp(far, near)) && admits(filter, &tcp(far, near, SYN)));
-    assert!(filter.sends(NOW, &udp(near, far)) && filter.sends(NOW, &tcp(near, far, SYN | ACK)));
-    filter.sends(NOW, &udp((HOST, 40_000), (PEER, 53)));
+fn a_first_or_a_tighter_rule_ends_the_peers_flows_and_spares_ours_whatever_their_ports() {
+    for (near, far) in [(5000, 50_000), (50_000, 53), (5000, 5000), (50_000, 50_000)] {
+        for mut filter in [Filter::new(Duration::ZERO), filter("10.0.0.0/24")] {
+            let filter = &mut filter;
+            let (theirs, ours, far) = ((HOST, near), ("10.0.0.6", near), (PEER, far));
+            assert!(admits(filter, &udp(far, theirs)) && admits(filter, &tcp(far, theirs, SYN)));
+            assert!(filter.sends(NOW, &tcp(theirs, far, SYN | ACK)));
+            assert!(filter.sends(NOW, &udp(ours, far)) && filter.sends(NOW, &tcp(ours, far, SYN)));
+            assert!(admits(filter, &udp(far, theirs)) && admits(filter, &tcp(far, theirs, ACK)));
 
-    filter.set_rules(NOW, &MayReach::default());
-    assert!(!filter.sends(NOW, &udp(near, far)));
-    filter.sends(NOW, &tcp(near, far, ACK));
-    assert!(!admits(filter, &udp(far, near)) && !admits(filter, &tcp(far, near, ACK)));
-    assert!(admits(filter, &udp((PEER, 53), (HOST, 40_000))));
-}
-
-#[test]
-fn an_answer_in_flight_when_the_first_rule_comes_opens_nothing() {
-    let filter = &mut Filter::new(MayReach::default(), Some(NOW));
-    let (near, far) = ((HOST, 5000), (PEER, 50_000));
-    for (now, opens) in [(NOW, false), (NOW + Duration::from_secs(1), true)] {
-        assert!(filter.sends(now, &udp(near, far)));
-        assert_eq!(admits_at(filter, now, &udp(far, near)), opens);
+            set_rules(filter, "none");
+            for now in (0..1000).step_by(100).map(later) {
+                for (near, passes) in [(theirs, false), (ours, true)] {
+                    let verdicts = [
+                        filter.sends(now, &udp(near, far)),
+                        filter.sends(now, &tcp(near, far, ACK)),
+                        admits_at(filter, now, &udp(far, near)),
+                        verdict(filter, now, &tcp(far, near, ACK)) != Verdict::Deny,
+                    ];
+                    assert_eq!(verdicts, [passes; 4], "{near:?} and {far:?} at {now:?}");
+                }
+            }
+        }
     }
 }
 
 #[test]
-fn a_flood_of_flows_is_bounded_and_spares_our_connections() {
+fn a_call_that_hides_behind_ip_options_does_not_become_ours() {
+    let (filter, near, far) = (&mut Filter::new(Duration::ZERO), (HOST, 5000), (PEER, 5000));
+    let mut call = udp(far, near);
+    call[0] = 0x46;
+    assert!(admits(filter, &call) && filter.sends(NOW, &udp(near, far)));
+    set_rules(filter, "none");
+    assert!(!admits(filter, &udp(far, near)));
+}
+
+#[test]
+fn after_a_restart_a_service_that_keeps_sending_opens_nothing() {
+    let filter = &mut Filter::new(NOW);
+    set_rules(filter, "none");
+    let (service, caller) = ((HOST, 5000), (PEER, 50_000));
+    let (client, server) = ((HOST, 40_000), (PEER, 53));
+    for now in (0..1000).step_by(100).map(later) {
+        assert!(
+            filter.sends(now, &udp(service, caller)) && filter.sends(now, &udp(client, server))
+        );
+        assert!(!filter.sends(now, &tcp(service, caller, ACK)));
+        assert!(!admits_at(filter, now, &udp(caller, service)));
+        assert_eq!(verdict(filter, now, &tcp(caller, service, ACK)), Verdict::Deny);
+        assert!(admits_at(filter, now, &udp(server, client)));
+    }
+    let (other, now) = ((HOST, 5001), later(1000));
+    assert!(filter.sends(now, &udp(other, caller)) && admits_at(filter, now, &udp(caller, other)));
+}
+
+#[test]
+fn a_forgotten_connection_of_ours_lives_on_once_our_side_vouches_for_it() {
+    let (filter, near, far) = (&mut filter("none"), (HOST, 40_000), (PEER, 22));
+    let data = ip(PEER, HOST, 6, &header(22, 40_000, FIN | ACK, 100));
+    let Verdict::Ask(question) = verdict(filter, NOW, &data) else { panic!("no question") };
+    let expected =
+        "4500002800004000400626c10a0900020a000005 00169c40ffffffff0000000050100000ff6e0000";
+    assert_eq!(hex::encode(question), expected.replace(' ', ""));
+
+    // Where there is no such connection, the peer learns nothing.
+    assert!(!filter.sends(NOW, &tcp(near, far, RST)));
+    assert!(!filter.sends(NOW, &icmp("10.0.0.1", PEER, 3, &data[..28])));
+    assert!(!admits(filter, &data));
+    assert!(filter.sends(NOW, &tcp(near, far, ACK)) && admits(filter, &data));
+}
+
+#[test]
+fn only_so_many_questions_are_asked_and_only_about_what_may_be_our_connection() {
+    let filter = &mut filter("10.0.0.5:50000/tcp");
+    let mut asks = |now, port, flags| {
+        matches!(verdict(filter, now, &tcp((PEER, 22), (HOST, port), flags)), Verdict::Ask(_))
+    };
+    assert!([0, FIN, SYN, SYN | ACK, RST | ACK].iter().all(|&flags| !asks(NOW, 40_000, flags)));
+    assert!(!asks(NOW, 32_767, ACK));
+    assert_eq!((32_768..40_000).filter(|&port| asks(NOW, port, ACK)).count(), 100);
+    assert!(asks(later(1), 40_000, ACK));
+
+    // A connection that was there before us ends with the rule that allowed it.
+    let (near, far) = ((HOST, 50_000), (PEER, 22));
+    assert!(filter.sends(NOW, &tcp(near, far, ACK)));
+    set_rules(filter, "none");
+    assert!(!filter.sends(NOW, &tcp(near, far, ACK)));
+    assert_eq!(verdict(filter, later(1), &tcp(far, near, ACK)), Verdict::Deny);
+}
+
+#[test]
+fn a_half_closed_connection_outlasts_time_and_other_flows() {
+    for port in [700, 40_000] {
+        let (filter, near, far) = (&mut filter("none"), (HOST, port), (PEER, 22));
+        assert!(
+            filter.sends(NOW, &tcp(near, far, SYN)) && admits(filter, &tcp(far, near, SYN | ACK))
+        );
+        assert!(filter.sends(NOW, &tcp(near, far, FIN | ACK)));
+        for other in (40_000..60_000).map(|port| ("10.0.0.7", port)) {
+            filter.sends(later(1), &udp(other, far));
+            filter.sends(later(1), &tcp(other, far, SYN));
+            assert!(admits_at(filter, later(1), &tcp(far, other, RST | ACK)));
+        }
+        assert!(admits_at(filter, later(3600), &tcp(far, near, ACK)));
+        let Flows { connections, datagrams, .. } = &filter.flows;
+        assert_eq!([connections.ours.len(), datagrams.ours.len()], [MAX_OUR_FLOWS; 2]);
+    }
+}
+
+#[test]
+fn our_datagram_flow_lives_while_either_end_sends_and_until_our_port_closes() {
+    let (filter, far) = (&mut filter("none"), (PEER, 554));
+    let [busy, idle] = [(HOST, 40_000), (HOST, 40_001)];
+    assert!(filter.sends(NOW, &udp(busy, far)) && filter.sends(NOW, &udp(idle, far)));
+    assert!((1..10).all(|turn| admits_at(filter, later(100 * turn), &udp(far, busy))));
+    assert!(!admits_at(filter, later(900), &udp(far, idle)));
+    for (code, lives) in [(4, true), (3, false)] {
+        let mut error = icmp(HOST, PEER, 3, &udp(far, busy));
+        error[21] = code;
+        assert!(filter.sends(later(900), &error));
+        assert_eq!(admits_at(filter, later(900), &udp(far, busy)), lives);
+    }
+}
+
+#[test]
+fn a_flow_that_the_peer_crowds_out_does_not_become_ours() {
     let filter = &mut filter("10.0.0.5");
-    let (near, far) = (("10.0.0.6", 40_000), (PEER, 22));
-    filter.sends(NOW, &tcp(near, far, SYN));
-    assert!(admits(filter, &tcp(far, near, SYN | ACK)));
-    for port in 1..6000 {
-        assert!(admits(filter, &udp((PEER, port), (HOST, 53))));
+    let far = (PEER, 53);
+    for port in 40_000..43_000 {
+        assert!(admits(filter, &udp(far, (HOST, port))));
+        assert!(filter.sends(NOW, &tcp((HOST, port), far, SYN | ACK)));
         assert!(admits(filter, &fragment(false, port, 0, 24, true)));
-        filter.sends(NOW, &udp(("10.0.0.7", port), (PEER, 53)));
     }
-    let sizes = (filter.ours.len(), filter.theirs.len(), filter.fragments.0.len());
-    assert_eq!(sizes, (MAX_OUR_FLOWS, MAX_THEIR_FLOWS, MAX_FRAGMENTED));
-    assert!(admits(filter, &tcp(far, near, ACK)));
+    let Flows { connections, datagrams, .. } = &filter.flows;
+    assert_eq!([connections.called.len(), datagrams.called.len()], [MAX_CALLED; 2]);
+    assert_eq!(filter.fragments.0.len(), MAX_FRAGMENTED);
+    let ours = ("10.0.0.6", 40_000);
+    assert!(filter.sends(NOW, &udp(ours, far)) && filter.sends(NOW, &udp((HOST, 40_000), far)));
 
-    // The first flow has been crowded out, and its answer must not make it ours.
-    assert!(filter.sends(NOW, &udp((HOST, 53), (PEER, 1))));
-    filter.set_rules(NOW, &MayReach::default());
-    assert!(!admits(filter, &udp((PEER, 1), (HOST, 53))));
-    // Nor may an answer that comes only after the rule has gone.
-    assert!(!filter.sends(NOW, &udp((HOST, 53), (PEER, 2))));
-    assert!(!admits(filter, &udp((PEER, 2), (HOST, 53))));
+    set_rules(filter, "none");
+    for near in [(HOST, 40_000), (HOST, 40_001)] {
+        assert!(!filter.sends(NOW, &udp(near, far)) && !filter.sends(NOW, &tcp(near, far, ACK)));
+        assert!(!admits(filter, &udp(far, near)) && !admits(filter, &tcp(far, near, ACK)));
+    }
+    assert!(admits(filter, &udp(far, ours)));
 }
 
 #[test]
-fn a_revoked_flow_stays_so_and_former_rules_lapse_while_the_peer_fills_its_table() {
+fn a_revoked_flow_stays_so_while_the_peer_fills_its_table() {
     let filter = &mut filter("10.0.0.0/24");
     let (near, far) = (("10.0.0.6", 5000), (PEER, 5000));
     assert!(admits(filter, &udp(far, near)));
-    filter.set_rules(NOW, &rules("10.0.0.5:53/udp").unwrap());
-    filter.set_rules(NOW, &rules("10.0.0.5:53-54/udp").unwrap());
-    let mut now = NOW;
-    for _ in 0..4 {
-        now += Duration::from_secs(100);
-        (1..2000).for_each(|port| assert!(admits_at(filter, now, &udp((PEER, port), (HOST, 53)))));
+    set_rules(filter, HOST);
+    for now in (100..500).step_by(100).map(later) {
+        (1..2000).for_each(|port| assert!(admits_at(filter, now, &udp(far, (HOST, port)))));
         assert!(!filter.sends(now, &udp(near, far)));
         assert!(!admits_at(filter, now, &udp(far, near)));
     }
-    let other = ("10.0.0.6", 5001);
+    let (other, now) = (("10.0.0.6", 5001), later(600));
     assert!(filter.sends(now, &udp(other, far)) && admits_at(filter, now, &udp(far, other)));
 }
 
@@ -288,52 +401,52 @@ fn a_rule_covers_those_within_it() {
     assert!(!covers("10.0.0.5:53/tcp", "10.0.0.5:53/udp"));
 }
 
-/// The model: a set of open ports, and for each flow who opened it and when it was last kept open.
+/// The model: a set of open ports, and for each flow who opened it and when a packet last kept it open.
 #[test]
 fn the_filter_agrees_with_a_simple_model() {
     let mut outcomes = [0; 2];
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (filter, mut now) = (&mut filter("none"), NOW);
-        let (mut open, mut flows) = (Vec::new(), BTreeMap::new());
+        let (filter, mut now) = (&mut Filter::new(Duration::ZERO), NOW);
+        let (mut open, mut flows) = (None::<Vec<_>>, BTreeMap::new());
         for _ in 0..300 {
             now += Duration::from_secs(random.u64(..12));
-            flows.retain(|_, (_, kept)| now - *kept < Duration::from_secs(180));
+            flows.retain(|&(.., is_udp): &(_, _, bool), (_, kept)| {
+                !is_udp || now - *kept < Duration::from_secs(180)
+            });
             let (host, port, is_udp) = (random.u8(4..8), random.u16(1..4), random.bool());
             let address = format!("10.0.0.{host}");
             let (near, far, key) = ((&*address, port), (PEER, 9), (host, port, is_udp));
-            let by_rule = open.contains(&key);
+            let by_rule = open.as_ref().is_none_or(|open| open.contains(&key));
             let is_ours = flows.get(&key).map(|&(is_ours, _)| is_ours);
-            // The peer always closes, so that a connection lapses as a datagram flow does.
-            let opens = random.bool();
-            let flags = if opens { SYN } else { FIN | ACK };
+            let flags = [SYN, SYN | ACK, ACK][random.usize(..3)];
             let packet = |from, to| if is_udp { udp(from, to) } else { tcp(from, to, flags) };
-            match random.u8(..10) {
+            match random.u8(..20) {
                 0 => {
                     let pair = host & !1;
-                    open = vec![(pair, port, is_udp), (pair + 1, port, is_udp)];
-                    open.extend([(pair, port + 1, is_udp), (pair + 1, port + 1, is_udp)]);
+                    let ends =
+                        [(pair, port), (pair + 1, port), (pair, port + 1), (pair + 1, port + 1)];
+                    open = Some(ends.map(|(host, port)| (host, port, is_udp)).to_vec());
                     let protocol = if is_udp { "udp" } else { "tcp" };
-                    let rule = format!("10.0.0.{pair}/31:{port}-{}/{protocol}", port + 1);
-                    filter.set_rules(now, &rules(&rule).unwrap());
+                    set_rules(filter, &format!("10.0.0.{pair}/31:{port}-{}/{protocol}", port + 1));
                 }
-                1..4 => {
-                    let passes = is_ours != Some(false) || by_rule;
-                    assert_eq!(filter.sends(now, &packet(near, far)), passes, "seed {seed}");
-                    if is_udp || opens || is_ours.is_some() {
-                        flows.insert(key, (is_ours != Some(false), now));
-                    }
+                1..7 => {
+                    let is_ours = match flags {
+                        _ if is_udp => is_ours.unwrap_or(true),
+                        ACK => is_ours.unwrap_or(false),
+                        flags => flags == SYN,
+                    };
+                    let passes = filter.sends(now, &packet(near, far));
+                    assert_eq!(passes, is_ours || by_rule, "seed {seed}");
+                    flows.insert(key, (is_ours, now));
                 }
                 _ => {
-                    let is_reply = is_ours == Some(true) && (is_udp || !opens);
+                    let is_reply = is_ours == Some(true) && (is_udp || flags != SYN);
                     let passes = is_reply || by_rule;
                     assert_eq!(admits_at(filter, now, &packet(far, near)), passes, "seed {seed}");
                     outcomes[usize::from(passes)] += 1;
-                    match (is_udp, is_reply, by_rule) {
-                        (true, false, true) => drop(flows.insert(key, (false, now))),
-                        (false, true, _) => drop(flows.insert(key, (true, now))),
-                        (false, false, true) if opens => drop(flows.remove(&key)),
-                        _ => {}
+                    if is_udp && passes {
+                        flows.insert(key, (is_reply, now));
                     }
                 }
             }

@@ -30,7 +30,7 @@ pub(super) fn decapsulate(outer: u8, packet: &mut [u8]) -> Result<(), DropReason
             *tos = *tos & !CE | outer;
             // Mended (RFC 1624) and not made anew, so that a wrong checksum stays wrong.
             let words = [!u16::from_be_bytes([*high, *low]), !old, old & !0xff | u16::from(*tos)];
-            [*high, *low] = super::icmp::checksum(&[words.map(u16::to_be_bytes).as_flattened()]);
+            [*high, *low] = crate::ip::checksum(&[words.map(u16::to_be_bytes).as_flattened()]);
         }
         [_, class, ..] => *class = *class & !(CE << 4) | outer << 4,
         _ => {}
@@ -40,8 +40,8 @@ pub(super) fn decapsulate(outer: u8, packet: &mut [u8]) -> Result<(), DropReason
 
 #[cfg(test)]
 mod tests {
-    use super::super::icmp::checksum;
     use super::*;
+    use crate::ip::checksum;
 
     #[test]
     fn decapsulation_follows_figure_4_of_rfc_6040_and_keeps_the_rest() {

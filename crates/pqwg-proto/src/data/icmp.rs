@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::ip::IpPacket;
+use crate::ip::{self, ICMP, ICMP_V6, IpPacket};
 use crate::time::Moment;
 
-const ICMP: u8 = 1;
-const ICMP_V6: u8 = 58;
-const HOP_LIMIT: u8 = 64;
 const ICMP_HEADER_LEN: usize = 8;
 
 /// What every host takes, and so the length of the longest error.
@@ -40,17 +37,20 @@ impl Icmp {
     /// It comes from the packet's destination: the one address known to be routed into the tunnel.
     pub(super) fn error(&self, now: Moment, about: Complaint, packet: &[u8]) -> Option<Vec<u8>> {
         let ip = IpPacket::parse(packet).ok()?;
-        match (ip.destination, ip.source) {
+        let (header, protocol, room) = match (ip.destination, ip.source) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let header = header_v4(about, from, to, packet)?;
-                self.allow(now, about).then(|| error_v4(header, from, to, packet))
+                (header_v4(about, from, to, packet)?, ICMP, MIN_MTU_V4 - 20)
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
-                let header = header_v6(about, from, to, packet)?;
-                self.allow(now, about).then(|| error_v6(header, from, to, packet))
+                (header_v6(about, from, to, packet)?, ICMP_V6, MIN_MTU_V6 - 40)
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        self.allow(now, about).then(|| {
+            let quote = &packet[..packet.len().min(room - ICMP_HEADER_LEN)];
+            let rest = [&header[4..], quote].concat();
+            ip::build(ip.destination, ip.source, protocol, &header[..2], &rest)
+        })?
     }
 
     fn allow(&self, now: Moment, about: Complaint) -> bool {
@@ -117,35 +117,10 @@ fn icmp_v6_type(packet: &[u8]) -> Option<u8> {
     }
 }
 
-fn error_v4(mut icmp: Header, from: Ipv4Addr, to: Ipv4Addr, packet: &[u8]) -> Vec<u8> {
-    let quote = &packet[..packet.len().min(MIN_MTU_V4 - 20 - ICMP_HEADER_LEN)];
-    [icmp[2], icmp[3]] = checksum(&[&icmp, quote]);
-    let [high, low] = ((20 + ICMP_HEADER_LEN + quote.len()) as u16).to_be_bytes();
-    let mut ip = [0x45, 0, high, low, 0, 0, 0x40, 0, HOP_LIMIT, ICMP, 0, 0];
-    let (from, to) = (from.octets(), to.octets());
-    [ip[10], ip[11]] = checksum(&[&ip, &from, &to]);
-    [&ip[..], &from, &to, &icmp, quote].concat()
-}
-
-fn error_v6(mut icmp: Header, from: Ipv6Addr, to: Ipv6Addr, packet: &[u8]) -> Vec<u8> {
-    let quote = &packet[..packet.len().min(MIN_MTU_V6 - 40 - ICMP_HEADER_LEN)];
-    let [high, low] = ((ICMP_HEADER_LEN + quote.len()) as u16).to_be_bytes();
-    let (from, to) = (from.octets(), to.octets());
-    [icmp[2], icmp[3]] = checksum(&[&from, &to, &[high, low, 0, ICMP_V6], &icmp, quote]);
-    [&[0x60, 0, 0, 0, high, low, ICMP_V6, HOP_LIMIT][..], &from, &to, &icmp, quote].concat()
-}
-
-/// The Internet checksum of up to 64 KiB, in pieces of which only the last may be odd.
-pub(super) fn checksum(pieces: &[&[u8]]) -> [u8; 2] {
-    let words = pieces.iter().flat_map(|piece| piece.chunks(2));
-    let sum: u32 = words.map(|it| u32::from(it[0]) << 8 | it.get(1).map_or(0, |&b| b.into())).sum();
-    let sum = (sum >> 16) + (sum & 0xffff);
-    (!((sum >> 16) + sum) as u16).to_be_bytes()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ip::checksum;
 
     const TOO_BIG: Complaint = Complaint::TooBig { mtu: 1220 };
 

@@ -91,6 +91,10 @@ impl Shared {
         self.mtu.load(Relaxed).into()
     }
 
+    pub(crate) fn local_port(&self) -> u16 {
+        self.local_port.load(Relaxed)
+    }
+
     /// What an index names. Rule P5: by relay, only the origin's own can be named.
     pub(crate) fn slot(&self, index: Index, from: Path) -> Result<Slot, DropReason> {
         let slot = self.indices.read().get(index).cloned();

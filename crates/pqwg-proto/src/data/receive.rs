@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::received::{Arrival, Content, Received};
 use super::{DataPlane, Shared, ecn};
-use crate::access::Filter;
+use crate::access::{Filter, Verdict};
 use crate::crypto::TAG_LEN;
 use crate::indices::Slot;
 use crate::ip::IpPacket;
@@ -15,7 +15,7 @@ use crate::peer::{Connection, PeerId, SharedPeer, Via};
 use crate::session::SessionKeys;
 use crate::time::REJECT_AFTER_MESSAGES;
 use crate::wire::{Datagram, Index, TRANSPORT_HEADER_LEN};
-use crate::{Cipher, DropReason, Endpoint, Now};
+use crate::{Cipher, DropReason, Now};
 
 impl DataPlane {
     /// Takes datagrams from one source and opens them in place.
@@ -31,22 +31,6 @@ impl DataPlane {
         packets: &mut Vec<Received>,
     ) -> Option<usize> {
         self.0.open(now, arrival, buffer, packets).map(|peer| peer as usize)
-    }
-
-    /// [`Self::open`] for callers that want only packets that lie in `buffer`.
-    /// Those that came in Parts or by relay are dropped.
-    pub fn receive(
-        &self,
-        now: Now,
-        from: Endpoint,
-        buffer: &mut [u8],
-        segment_len: usize,
-        packets: &mut Vec<Received>,
-    ) {
-        let first = packets.len();
-        self.open(now, Arrival::new(from, segment_len), buffer, packets);
-        let joined = packets.extract_if(first.., |packet| packet.range.is_empty()).count();
-        self.0.drops.add(DropReason::DeliveryFailed, joined);
     }
 }
 
@@ -252,10 +236,17 @@ impl Batch<'_> {
         // What a hub has relayed was judged by the rules of its origin.
         for packet in self.packets[run.first..].iter_mut().filter(|it| it.peer == run.peer.id) {
             let is_peers = |address| owner(address) == Some(run.peer.id);
-            if matches!(packet.content, Content::Packet | Content::Whole { .. })
-                && !filter.admits(self.now.monotonic, packet.bytes(self.buffer), is_peers)
-            {
-                packet.content = Content::Fault(DropReason::Denied);
+            if !matches!(packet.content, Content::Packet | Content::Whole { .. }) {
+                continue;
+            }
+            match filter.receives(self.now.monotonic, packet.bytes(self.buffer), is_peers) {
+                Verdict::Pass => {}
+                Verdict::Deny => packet.content = Content::Fault(DropReason::Denied),
+                Verdict::Ask(bytes) => {
+                    self.shared.drops.add(DropReason::Denied, 1);
+                    (packet.range, packet.content) =
+                        (0..0, Content::Whole { bytes, met_congestion: false });
+                }
             }
         }
     }

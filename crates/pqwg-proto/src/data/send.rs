@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::icmp::Complaint;
 use super::{DataPlane, Sealer, Shared};
 use crate::inbox::Mail;
 use crate::ip::IpPacket;
+use crate::paths::SMALL_PROBE_LEN;
 use crate::peer::{Connection, SharedPeer};
-use crate::{DropReason, Now, Transmit, Trouble};
+use crate::{DropReason, Now, TRANSPORT_OVERHEAD, Transmit, Trouble};
 
 /// The most peers in a routing loop that is recognised.
 const MAX_LOOP: usize = 8;
@@ -55,12 +55,17 @@ impl DataPlane {
 impl Shared {
     fn route(&self, packet: &[u8]) -> Result<Route<'_>, DropReason> {
         let packet = IpPacket::parse(packet)?;
+        let own_datagram = packet.udp_from(self.local_port());
+        // Rule P6: a peer must not reach what lies behind our other peers.
+        if own_datagram.is_some_and(|(_, len)| len == SMALL_PROBE_LEN + TRANSPORT_OVERHEAD) {
+            return Err(DropReason::ProbeInTunnel);
+        }
         let Some(peer) = self.routes.read().lookup(packet.destination).cloned() else {
             // Kernels chatter on any interface that comes up, and that must not look like a mistake in the config.
             let is_chatter = packet.destination.is_multicast();
             return Err(if is_chatter { DropReason::Multicast } else { DropReason::NoRoute });
         };
-        if let Some(destination) = packet.udp_destination_from(self.local_port.load(Relaxed))
+        if let Some((destination, _)) = own_datagram
             && self.is_looping(&peer, destination)
         {
             self.with_connection(&peer, |connection| connection.report(Trouble::RoutingLoop));
@@ -98,7 +103,7 @@ impl Shared {
 
 impl Route<'_> {
     /// Holds a packet against the peer's limits, and notes the flow that it opens. Call this for
-    /// each packet, or once for all segments of one. Without it, a peer that has
+    /// each packet, or once for all segments of one. Without it, a peer that has or later gets
     /// [`may_reach`](crate::PeerSettings::may_reach) cannot reply to our side.
     pub fn check(&self, now: Now, packet: &[u8]) -> Result<(), DropReason> {
         let (shared, limits) = (self.shared, &self.peer.limits);
@@ -106,7 +111,7 @@ impl Route<'_> {
         let reason = if limits.has_expired(now) {
             shared.note_expired(&self.peer);
             DropReason::PeerExpired
-        } else if limits.with_filter(|filter| filter.sends(now.monotonic, packet)) == Some(false) {
+        } else if !limits.with_filter(|filter| filter.sends(now.monotonic, packet)) {
             DropReason::Denied
         } else {
             return Ok(());
@@ -115,13 +120,8 @@ impl Route<'_> {
         Err(reason)
     }
 
-    /// Reserves counters for `count` packets. `None` means that they must be [staged](Self::stage).
-    pub fn reserve(&self, now: Now, count: usize) -> Option<Sealer<'_>> {
-        self.reserve_for(now, count, 0)
-    }
-
-    /// [`Self::reserve`] for packets of up to `longest` bytes. Knowing that, the device finds the
-    /// path's size, and there are counters enough for [`Sealer::seal_parts`].
+    /// Reserves counters for `count` packets of up to `longest` bytes, and for their
+    /// [Parts](Sealer::seal_parts). `None` means that they must be [staged](Self::stage).
     pub fn reserve_for(&self, now: Now, count: usize, longest: usize) -> Option<Sealer<'_>> {
         let permit = self.shared.with_connection(&self.peer, |connection| {
             if connection.must_stage() || self.peer.limits.has_expired(now) {

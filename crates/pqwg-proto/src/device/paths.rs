@@ -8,7 +8,9 @@ use std::time::Duration;
 use super::{Device, Output};
 use crate::data::Sealer;
 use crate::notes::{Addresses, Features, Note, PathLimit};
-use crate::paths::{MAX_ADDRESSES, Path, PathKind, PathProbe, Step, may_be_probed};
+use crate::paths::{
+    MAX_ADDRESSES, Path, PathKind, PathProbe, SMALL_PROBE_LEN, Step, may_be_probed,
+};
 use crate::peer::{Connection, PeerId, Permit, SharedPeer};
 use crate::time::Moment;
 use crate::{Detour, DropReason, Fingerprint, Now, PathSpec, WebSocketId};
@@ -172,7 +174,10 @@ impl Device {
                     }
                 }
                 Step::Announce { wants_answer } => {
-                    self.send_addresses(now, peer, wants_answer, seen.and_then(|it| it.address));
+                    let source = hub.as_ref().and_then(|hub| hub.connection.lock().path()?.local);
+                    let addresses =
+                        self.best_addresses(now, seen.and_then(|it| it.address), source);
+                    self.send_addresses(now, peer, wants_answer, addresses);
                 }
                 Step::Moved => self.outputs.push_back(Output::PathChanged(peer.key.fingerprint())),
                 Step::Searching => {
@@ -183,15 +188,39 @@ impl Device {
     }
 
     fn send_path_probe(&mut self, now: Now, peer: &SharedPeer, probe: PathProbe) {
-        // Rule P6: a peer must not reach what lies behind our other peers.
-        if probe.is_small && !self.is_outside(probe.path.remote) {
+        if probe.is_small && !self.may_probe(probe.path.remote) {
             return;
         }
         let id = u64::from_le_bytes(self.entropy.keyed(now));
-        let is_full = !probe.is_small && probe.path.kind() == PathKind::Udp;
-        let len = if is_full { PathLimit::ASSUMED.room() } else { 0 };
+        let len = match probe.path.kind() {
+            _ if probe.is_small => SMALL_PROBE_LEN,
+            PathKind::Udp => PathLimit::ASSUMED.room(),
+            _ => 0,
+        };
         let permit = peer.connection.lock().permit_probe(now.monotonic, id, probe);
         self.send_sealed(peer, permit, Some(Note::Probe { id, len }));
+    }
+
+    /// Rule P6: first the address that the hub sees, and the one that we reach it from, which is that of
+    /// our LAN. A host with many links has more than a note holds, so the others take turns.
+    fn best_addresses(
+        &mut self,
+        now: Now,
+        seen_as: Option<SocketAddr>,
+        source: Option<IpAddr>,
+    ) -> Vec<SocketAddr> {
+        let port = self.own_addresses.first().map(SocketAddr::port);
+        let source = source.map(|it| it.to_canonical()).zip(port).map(SocketAddr::from);
+        let mut others = self.own_addresses.clone();
+        let turn = (self.entropy.number(now) as usize).checked_rem(others.len());
+        others.rotate_left(turn.unwrap_or(0));
+        let mut best = Vec::new();
+        for address in seen_as.into_iter().chain(source).chain(others) {
+            if best.len() < MAX_ADDRESSES && !best.contains(&address) {
+                best.push(address);
+            }
+        }
+        best
     }
 
     fn send_addresses(
@@ -199,10 +228,9 @@ impl Device {
         now: Now,
         peer: &SharedPeer,
         wants_answer: bool,
-        seen_as: Option<SocketAddr>,
+        addresses: Vec<SocketAddr>,
     ) {
-        let own = self.own_addresses.iter().copied().filter(|&it| Some(it) != seen_as);
-        let bytes = Addresses::pack(seen_as.into_iter().chain(own).take(MAX_ADDRESSES));
+        let bytes = Addresses::pack(addresses.into_iter());
         let mut connection = peer.connection.lock();
         let permit = connection.path().and_then(|path| connection.permit_on(now.monotonic, path));
         drop(connection);
@@ -220,10 +248,13 @@ impl Device {
         self.outputs.extend(transmits.into_iter().map(Output::Transmit));
     }
 
-    /// Whether an address is neither ours nor routed into the tunnel.
-    fn is_outside(&self, address: SocketAddr) -> bool {
+    /// Rule P6: a peer must not reach what lies behind our other peers. Only the host knows whether
+    /// an address in their allowed IPs is routed there, so the data plane drops the probes that are.
+    /// It can do so only if it knows our port.
+    fn may_probe(&self, address: SocketAddr) -> bool {
         !self.own_addresses.contains(&address)
-            && self.shared().routes.read().lookup(address.ip().to_canonical()).is_none()
+            && (self.shared().local_port() != 0
+                || !self.data.has_route(address.ip().to_canonical()))
     }
 
     fn edit_known_paths(&mut self, now: Now, peer: Fingerprint, edit: impl FnOnce(&mut Vec<Path>)) {

@@ -16,7 +16,7 @@ use crate::cookie::Cookie;
 use crate::data::Shared;
 use crate::handshake::Pairing;
 use crate::paths::Path;
-use crate::peer::{Connection, PeerId, SharedPeer};
+use crate::peer::{Connection, Limits, PeerId, SharedPeer};
 use crate::session::SessionId;
 use crate::time::{Moment, Timestamp};
 use crate::{
@@ -171,7 +171,7 @@ impl Device {
             .state(key.fingerprint())
             .filter(|state| state.peer.key == *key)
             .map(|state| state.peer.id);
-        let id = known.unwrap_or_else(|| self.add_peer(key));
+        let id = known.unwrap_or_else(|| self.add_peer(now, key));
         let Some(state) = self.peers.get_mut(&id) else { return };
         let old = std::mem::replace(&mut state.settings, settings.clone());
 
@@ -183,10 +183,9 @@ impl Device {
         if old.check_timestamp != settings.check_timestamp {
             connection.trouble.take_if(|trouble| *trouble == Trouble::ClockWentBack);
         }
-        let has_had_traffic = connection.sessions.current.is_some();
         drop(connection);
         let limits = &state.peer.limits;
-        limits.set_rules(now.monotonic, settings.may_reach.as_ref(), has_had_traffic);
+        limits.set_rules(settings.may_reach.as_ref());
         limits.set_expiry(settings.expires);
         self.update_offer(now, id);
         if known.is_none() || old.psk.effective() != settings.psk.effective() {
@@ -201,6 +200,16 @@ impl Device {
         self.pair(id);
         self.peers.get(&id).inspect(|state| state.erase_sessions(self.shared()));
         self.run_timers(now, id);
+    }
+
+    /// Removes a peer and adds it again with default settings. Who opened which flow through it
+    /// stays known, since those flows go on.
+    #[doc(hidden)]
+    pub fn restart_peer(&mut self, now: Now, peer: Fingerprint) {
+        let Some(former) = self.state(peer).map(|state| state.peer.clone()) else { return };
+        let id = self.add_peer(now, &former.key);
+        self.peers.get(&id).inspect(|state| state.peer.limits.take_filter_of(&former.limits));
+        self.pair(id);
     }
 
     /// Removes a peer with its sessions and allowed IPs.
@@ -314,7 +323,7 @@ impl Device {
         self.peers.get(self.peer_ids.get(&peer)?).map(|state| &**state)
     }
 
-    fn add_peer(&mut self, key: &PublicKey) -> PeerId {
+    fn add_peer(&mut self, now: Now, key: &PublicKey) -> PeerId {
         self.remove_peer(key.fingerprint());
         let id = self.next_serial();
         let connection = Mutex::new(Connection::new(self.shared().staging.clone()));
@@ -324,7 +333,7 @@ impl Device {
                 id,
                 key: key.clone(),
                 connection,
-                limits: Default::default(),
+                limits: Limits::new(now.monotonic),
                 sent: Default::default(),
                 received: Default::default(),
             }),

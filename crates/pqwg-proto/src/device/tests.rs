@@ -8,7 +8,7 @@ use crate::handshake::{Completion, Initiator, TransportKeys};
 use crate::indices::Slot;
 use crate::pending::{self, Pending};
 use crate::wire::{Datagram, Header, Layout};
-use crate::{PresharedKey, PrivateKey, Suite, reassembly};
+use crate::{Arrival, PresharedKey, PrivateKey, Suite, reassembly};
 
 const SOURCE: &str = "192.0.2.1:1";
 
@@ -40,7 +40,7 @@ fn drain(device: &mut Device, now: Now) -> Vec<Output> {
 fn pass(from: &mut Device, to: &mut Device) {
     for output in drain(from, at(0)) {
         let Output::Transmit(Transmit { to: source, mut datagram, .. }) = output else { continue };
-        to.data.receive(at(0), source, &mut datagram, usize::MAX, &mut Vec::new());
+        to.data.open(at(0), Arrival::new(source, usize::MAX), &mut datagram, &mut Vec::new());
     }
 }
 
@@ -160,7 +160,7 @@ fn init_conf_and_data_that_both_find_the_entry_pending_install_one_session() {
     let plane = &responder.data;
     let receive = |Transmit { to, mut datagram, .. }| {
         let mut packets = Vec::new();
-        plane.receive(at(0), to, &mut datagram, usize::MAX, &mut packets);
+        plane.open(at(0), Arrival::new(to, usize::MAX), &mut datagram, &mut packets);
         packets.len()
     };
     // This guard lets every thread find the entry, and none confirm it.
@@ -200,7 +200,7 @@ fn an_aes_key_is_renewed_after_2_to_the_37_bytes_and_unused_after_2_to_the_38() 
         let Transmit { to, mut datagram, .. } =
             responder.data.send(at(0), &packet).unwrap().unwrap();
         let mut packets = Vec::new();
-        initiator.data.receive(at(0), to, &mut datagram, 64, &mut packets);
+        initiator.data.open(at(0), Arrival::new(to, 64), &mut datagram, &mut packets);
         assert_eq!(packets.len(), 1);
         (datagram[0], !drain(&mut responder, at(0)).is_empty())
     };
@@ -223,7 +223,7 @@ fn an_aes_packet_confirms_no_handshake() {
     for (cipher, pending) in [(crate::Cipher::Aes256Gcm, 1), (crate::Cipher::ChaCha20Poly1305, 0)] {
         let mut keepalive = [0; 32];
         keys.seal(cipher, 1, &mut keepalive, 0).unwrap();
-        responder.data.receive(at(0), from, &mut keepalive, 32, &mut Vec::new());
+        responder.data.open(at(0), Arrival::new(from, 32), &mut keepalive, &mut Vec::new());
         assert_eq!(responder.occupancy().pending, pending);
     }
 }

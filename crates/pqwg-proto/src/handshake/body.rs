@@ -1,6 +1,6 @@
 //! The fields in the bodies of InitHello and RespHello.
 
-use pqwg_kem::{EncapsulationKey, Kem, SharedSecret};
+use pqwg_kem::{EncapsulationKey, SharedSecret};
 
 use crate::Suite;
 use crate::crypto::{DH_LEN, DhSecret, Expander, Refused};
@@ -80,11 +80,11 @@ pub(super) fn push_x25519(
 /// `Encaps(key, coins)`: appends the ciphertext and returns its secret.
 pub(super) fn push_ciphertext(
     body: &mut Vec<u8>,
-    kem: &dyn Kem,
+    len: usize,
     key: &dyn EncapsulationKey,
     coins: &[u8; 32],
 ) -> Result<SharedSecret, Refused> {
     let start = body.len();
-    body.resize(start + kem.ciphertext_len(), 0);
+    body.resize(start + len, 0);
     Ok(key.encapsulate(coins, &mut body[start..])?)
 }

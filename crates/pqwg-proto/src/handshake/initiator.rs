@@ -32,7 +32,12 @@ pub(super) fn start(
     let (epk, esk) = suite.ephemeral_kem().generate(&*coins.expand::<64>(&[b"ephemeral"]))?;
     body.extend(epk);
     let shk1 = remote.kem().map(|key| {
-        body::push_ciphertext(&mut body, suite.static_kem(), key, &coins.expand(&[b"static"]))
+        body::push_ciphertext(
+            &mut body,
+            suite.static_ciphertext_len(),
+            key,
+            &coins.expand(&[b"static"]),
+        )
     });
     let shk1 = shk1.transpose()?;
 

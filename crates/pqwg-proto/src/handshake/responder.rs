@@ -95,9 +95,19 @@ pub(super) fn answer(
     let epk = suite.ephemeral_kem().parse_public_key(hello.epk)?;
     let x_r = body::push_x25519(&mut body, suite, &coins)?;
     let ephemeral_coins = coins.expand(&[b"ephemeral"]);
-    let shk2 = body::push_ciphertext(&mut body, suite.ephemeral_kem(), &*epk, &ephemeral_coins)?;
+    let shk2 = body::push_ciphertext(
+        &mut body,
+        suite.ephemeral_kem().ciphertext_len(),
+        &*epk,
+        &ephemeral_coins,
+    )?;
     let shk3 = remote.kem().map(|key| {
-        body::push_ciphertext(&mut body, suite.static_kem(), key, &coins.expand(&[b"static"]))
+        body::push_ciphertext(
+            &mut body,
+            suite.static_ciphertext_len(),
+            key,
+            &coins.expand(&[b"static"]),
+        )
     });
     let shk3 = shk3.transpose()?;
 

@@ -20,7 +20,7 @@ fn handshake(initiator: Identity, responder: Identity) -> Option<bool> {
 
 #[test]
 fn a_signature_by_another_key_gets_no_answer_and_no_session() {
-    for suite in Suite::available().filter(|suite| suite.signature().is_some()) {
+    for suite in Suite::available().filter(|suite| suite.sealed_signature_len().is_some()) {
         let honest = |seed| identity(suite, seed);
         let impostor = |seed| honest(seed).with_signer_of(honest(9));
         assert_eq!(handshake(honest(1), honest(2)), Some(true));

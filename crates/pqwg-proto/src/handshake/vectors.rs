@@ -24,7 +24,7 @@ pub(super) fn record_seal(ck: &[u8; 32], h: &[u8; 32]) {
 
 #[test]
 fn handshake_vectors_are_reproduced() {
-    reproduce(include_str!("vectors.json"), Suite::all().filter(|suite| suite.number() != 6));
+    reproduce(include_str!("vectors.json"), Suite::available().filter(|suite| suite.number() < 6));
 }
 
 /// This code made the file, from the inputs of suite 3's cases. So it shows only that nothing has changed since.
@@ -117,7 +117,7 @@ fn run(suite: Suite, case: &Value) -> (Value, [Box<TransportKeys>; 2]) {
     let mut result = case.clone();
     initiator.fill(&mut result["initiator"], &completion.keys);
     responder.fill(&mut result["responder"], &answer.completion.keys);
-    let names: &[_] = match suite.signature() {
+    let names: &[_] = match suite.sealed_signature_len() {
         None => &["ltk", "time", "zero", "conf"],
         Some(_) => &["ltk", "time", "sig_i", "sig_r", "conf"],
     };
@@ -127,7 +127,7 @@ fn run(suite: Suite, case: &Value) -> (Value, [Box<TransportKeys>; 2]) {
     result["init_conf"] =
         json!(frame(Message::Confirmation, &initiator, &responder, &completion.conf.unwrap()));
     // The first packets of the signature suite's cases are Offers.
-    if suite.signature().is_none() {
+    if suite.sealed_signature_len().is_none() {
         result["payload_from_initiator"] =
             first_packet(&completion.keys, responder.index, &bytes(&case["payload"]));
         result["keepalive_from_responder"] =

@@ -4,8 +4,8 @@ use pqwg_kem::DecapsulationKey;
 use pqwg_sign::SigningKey;
 
 use super::{ClassicPrivateKey, Fingerprint, PrivateKey, PublicKey};
-use crate::Suite;
 use crate::crypto::{DhSecret, Expander, Refused, Secret};
+use crate::{LongTerm, Suite};
 
 pub(crate) struct Identity {
     pub(crate) public: PublicKey,
@@ -22,13 +22,13 @@ impl Identity {
 
         // A shorter HKDF output is a prefix of a longer one.
         let seed = |label: &[u8]| parts.expand::<64>(&[name, label]);
-        let (public, kem, signer) = match suite.signature() {
-            None => {
-                let (kem, seed) = (suite.static_kem(), seed(b" kem"));
+        let (public, kem, signer) = match suite.long_term() {
+            LongTerm::Kem(kem) => {
+                let seed = seed(b" kem");
                 let (public, secret) = kem.generate(seed.get(..kem.seed_len()).ok_or(Refused)?)?;
                 (public, Some(secret), None)
             }
-            Some(scheme) => {
+            LongTerm::Signature(scheme) => {
                 let seed = seed(b" signature");
                 let (public, secret) =
                     scheme.generate(seed.get(..scheme.seed_len()).ok_or(Refused)?)?;

@@ -10,7 +10,7 @@ use pqwg_sign::VerifyingKey;
 
 use super::{KeyError, PRIVATE_PREFIX, decode, split_label};
 use crate::crypto::{self, DH_LEN, Refused, Secret};
-use crate::{Protocol, Suite};
+use crate::{LongTerm, Protocol, Suite};
 
 /// A checked public key, written `SUITE:BASE64`, or as in WireGuard if classical.
 ///
@@ -54,9 +54,9 @@ impl PublicKey {
 
     pub(super) fn post_quantum(suite: Suite, key: &[u8], x25519: &[u8]) -> Result<Self, Refused> {
         let id = crypto::hash(&[b"pqwg v1 identity", &[suite.number()], key, x25519]);
-        let (kem, verifier) = match suite.signature() {
-            None => (Some(suite.static_kem().parse_public_key(key)?), None),
-            Some(scheme) => (None, Some(scheme.parse_public_key(key)?)),
+        let (kem, verifier) = match suite.long_term() {
+            LongTerm::Kem(kem) => (Some(kem.parse_public_key(key)?), None),
+            LongTerm::Signature(scheme) => (None, Some(scheme.parse_public_key(key)?)),
         };
         Ok(Self(Arc::new(Parts {
             protocol: Protocol::PostQuantum(suite),

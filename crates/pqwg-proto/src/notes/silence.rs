@@ -9,11 +9,13 @@ use crate::time::Moment;
 const GRACE: Duration = Duration::from_secs(2);
 const MAX_PROBES: u8 = 3;
 
-/// Only data starts it, and any packet from the peer ends it. So probes never lead to more probes.
+/// Only data or a keepalive timer starts it, and any packet from the peer ends it. So probes never lead to more probes.
 #[derive(Default)]
 pub(crate) struct Silence {
     due_at: Option<Moment>,
     probes: u8,
+    /// How much longer than usual the next Echo may take.
+    patience: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +36,13 @@ impl Silence {
         }
     }
 
+    /// [`Self::probe_now`] on a path that has been idle, where a radio may first have to wake.
+    pub(crate) fn probe_after_rest(&mut self, now: Moment) {
+        if self.probes == 0 {
+            (self.due_at, self.patience) = (Some(now), GRACE);
+        }
+    }
+
     pub(crate) fn end(&mut self) {
         *self = Self::default();
     }
@@ -44,7 +53,8 @@ impl Silence {
             self.end();
             return Some(SilenceStep::GiveUp);
         }
-        *self = Self { due_at: Some(now + probes::timeout(rtt)), probes: self.probes + 1 };
+        self.due_at = Some(now + probes::timeout(rtt) + std::mem::take(&mut self.patience));
+        self.probes += 1;
         Some(SilenceStep::Probe)
     }
 

@@ -15,6 +15,10 @@ use crate::time::Moment;
 /// In one Addresses note.
 pub(crate) const MAX_ADDRESSES: usize = 8;
 
+/// The plaintext of a Probe to an address that the peer named. No other plaintext has this length,
+/// so such a datagram is known if the host routes it back into the tunnel.
+pub(crate) const SMALL_PROBE_LEN: usize = 13;
+
 /// How long after an Addresses note its sender's addresses are probed.
 const WINDOW: Duration = Duration::from_secs(2);
 const PROBES_PER_TARGET: u8 = 5;
@@ -121,7 +125,7 @@ impl Direct {
     }
 }
 
-/// Whether an address could be another host's. Those routed into the tunnel are left out later.
+/// Whether an address could be another host's.
 pub(crate) fn may_be_probed(address: SocketAddr) -> bool {
     let ip = address.ip().to_canonical();
     let is_special = match ip {

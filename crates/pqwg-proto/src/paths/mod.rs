@@ -25,7 +25,7 @@ use std::time::Duration;
 
 pub use path::{Detour, PathKind, PathSpec, WebSocketId};
 
-pub(crate) use direct::{MAX_ADDRESSES, may_be_probed};
+pub(crate) use direct::{MAX_ADDRESSES, SMALL_PROBE_LEN, may_be_probed};
 pub(crate) use fair_queue::{FairQueue, Pair};
 pub(crate) use path::{Carrier, Path, PathProbe};
 pub(crate) use spread::Spread;

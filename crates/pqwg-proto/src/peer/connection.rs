@@ -349,10 +349,9 @@ impl Connection {
         }
         if persistent {
             self.postpone_persistent_keepalive(now);
-            self.check_on_exporter(now);
         }
-        self.passive_keepalive_at.take_if(|at| *at <= now).is_some()
-            || (persistent && !self.is_resting)
+        let is_plain = persistent && !self.is_resting && !self.probe_as_keepalive(now);
+        self.passive_keepalive_at.take_if(|at| *at <= now).is_some() || is_plain
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {

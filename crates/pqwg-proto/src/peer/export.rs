@@ -44,13 +44,6 @@ impl Connection {
         self.notes.adoption.adopted_came(session, self.session_to_propose());
     }
 
-    /// A keepalive falls due when Adopts have stopped, and alone it would not show that the peer is gone.
-    pub(super) fn check_on_exporter(&mut self, now: Moment) {
-        if self.both_export() && self.live_session(now).is_some() {
-            self.probe_now(now);
-        }
-    }
-
     pub(super) fn adoption_deadline(&self) -> Option<Moment> {
         self.notes.adoption.deadline(self.session_to_propose())
     }

@@ -1,6 +1,6 @@
-//! What a peer may reach, and until when. A peer without limits costs each batch two loads.
+//! What a peer may reach, and until when.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,17 +12,16 @@ use crate::{MayReach, Now};
 pub(crate) struct Limits {
     /// In whole seconds of Unix time.
     expires: AtomicU64,
-    is_filtered: AtomicBool,
+    added_at: Moment,
+    /// It comes with the first rule or packet, so that a peer which never connects costs little.
     filter: Mutex<Option<Box<Filter>>>,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self { expires: u64::MAX.into(), is_filtered: false.into(), filter: None.into() }
-    }
-}
-
 impl Limits {
+    pub(crate) fn new(now: Moment) -> Self {
+        Self { expires: u64::MAX.into(), added_at: now, filter: None.into() }
+    }
+
     pub(crate) fn set_expiry(&self, expires: Option<Duration>) {
         self.expires.store(expires.map_or(u64::MAX, |time| time.as_secs()), Relaxed);
     }
@@ -32,22 +31,23 @@ impl Limits {
         now.unix.as_secs() >= self.expires.load(Relaxed)
     }
 
-    pub(crate) fn set_rules(&self, now: Moment, rules: Option<&MayReach>, has_had_traffic: bool) {
-        let (mut filter, passing_until) = (self.filter.lock(), has_had_traffic.then_some(now));
-        match (&mut *filter, rules) {
-            (Some(filter), Some(rules)) => filter.set_rules(now, rules),
-            _ => *filter = rules.map(|rules| Box::new(Filter::new(rules.clone(), passing_until))),
+    pub(crate) fn set_rules(&self, rules: Option<&MayReach>) {
+        if rules.is_some() || self.filter.lock().is_some() {
+            self.with_filter(|filter| filter.set_rules(rules));
         }
-        self.is_filtered.store(rules.is_some(), Relaxed);
     }
 
-    /// Works on the filter, if the peer has one.
-    pub(crate) fn with_filter<T>(&self, work: impl FnOnce(&mut Filter) -> T) -> Option<T> {
-        self.is_filtered.load(Relaxed).then(|| self.filter.lock().as_deref_mut().map(work))?
+    pub(crate) fn with_filter<T>(&self, work: impl FnOnce(&mut Filter) -> T) -> T {
+        work(self.filter.lock().get_or_insert_with(|| Box::new(Filter::new(self.added_at))))
+    }
+
+    pub(crate) fn take_filter_of(&self, former: &Self) {
+        let filter = former.filter.lock().take();
+        *self.filter.lock() = filter;
     }
 
     /// How many packets the rules have kept out, and the latest.
     pub(crate) fn denials(&self) -> (u64, Option<Denial>) {
-        self.with_filter(|filter| (filter.denials, filter.last_denial)).unwrap_or_default()
+        self.filter.lock().as_ref().map_or((0, None), |it| (it.denials, it.last_denial))
     }
 }

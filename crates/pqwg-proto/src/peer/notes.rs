@@ -9,7 +9,7 @@ use crate::notes::{
     SilenceStep, SizeProbe, parts,
 };
 use crate::paths::{Path, PathKind};
-use crate::session::SessionId;
+use crate::session::{Session, SessionId};
 use crate::time::Moment;
 use crate::wire::TRANSPORT_OVERHEAD;
 use crate::{Cipher, DropReason, Now, RekeyAfter};
@@ -259,13 +259,26 @@ impl Connection {
 
     /// Asks the peer for a sign of life: an Echo if it can send one, and else a handshake.
     pub(crate) fn probe_now(&mut self, now: Moment) {
-        let period = self.period();
-        let may_send = self.sessions.current.as_ref().is_some_and(|it| it.may_send(now, period));
-        if may_send && self.notes.holds_offer() {
+        if self.may_probe(now) {
             self.notes.silence.probe_now(now);
         } else {
             self.want_handshake();
         }
+    }
+
+    /// Rule N9: a keepalive gets no answer, and so would not show that the peer or the path has gone.
+    /// Returns whether a Probe goes in its place.
+    pub(super) fn probe_as_keepalive(&mut self, now: Moment) -> bool {
+        let may_probe = self.may_probe(now);
+        if may_probe {
+            self.notes.silence.probe_after_rest(now);
+        }
+        may_probe
+    }
+
+    fn may_probe(&self, now: Moment) -> bool {
+        let may_send = |session: &Session| session.may_send(now, self.period());
+        self.notes.holds_offer() && self.sessions.current.as_deref().is_some_and(may_send)
     }
 
     fn own_offer(&self) -> Option<Offer> {
