@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pqwg_config::config::value::looks_like_key;
-pub(crate) use pqwg_config::words::count;
+pub(crate) use pqwg_config::words::{count, join};
 
 /// The status that a shell reports for a program ended by SIGPIPE.
 const EXIT_BROKEN_PIPE: u8 = 128 + 13;
@@ -87,10 +87,6 @@ pub(crate) fn print_secret(bytes: &[u8]) -> Result<()> {
         );
     }
     print(bytes)
-}
-
-pub(crate) fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
 /// Prints clap's help or complaint.

@@ -31,8 +31,7 @@ pub(crate) struct Args {
 /// The file is changed first, so that no key is ever in use that a restart would lose.
 pub(crate) fn run(args: &Args) -> Result<()> {
     let target = &host::as_started(&args.target);
-    let _turn = Turn::take(&target.path)?;
-    let file = ConfigFile::lock(&target.path)?;
+    let file = ConfigFile::read(&Turn::take(&target.path)?)?;
     let running = match Client::connect(&target.name).and_then(|mut client| client.status(false)) {
         Err(ClientError::NotRunning(_)) => None,
         status => Some(status?),

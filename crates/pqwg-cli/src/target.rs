@@ -10,7 +10,7 @@ use pqwg_config::Status;
 use pqwg_config::config::{Config, InterfaceConfig};
 use pqwg_config::files::folder_of;
 use pqwg_control::{Client, validate_interface_name};
-use pqwg_edit::ConfigFile;
+use pqwg_edit::{ConfigFile, Turn};
 
 use crate::output;
 
@@ -43,8 +43,8 @@ impl Target {
 }
 
 /// Writes the running state back into the config.
-pub(crate) fn save_config(target: &Target, status: &Status) -> Result<()> {
-    let mut file = ConfigFile::lock(&target.path)?;
+pub(crate) fn save_config(target: &Target, turn: &Turn, status: &Status) -> Result<()> {
+    let mut file = ConfigFile::read(turn)?;
     take_in_running(target, &mut file, status)?;
     Ok(file.replace(&file.text)?)
 }

@@ -11,6 +11,7 @@ pub mod config;
 mod expires;
 mod fallback;
 pub mod files;
+mod public_endpoint;
 mod request;
 mod setup;
 mod status;
@@ -20,6 +21,7 @@ pub mod words;
 
 pub use expires::Expires;
 pub use fallback::{FallbackSpec, MAX_FALLBACKS, WebSocketUrl};
+pub use public_endpoint::PublicEndpoint;
 pub use request::{
     CipherChoice, EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource,
     Request,

@@ -182,6 +182,16 @@ impl From<PublicKey> for PeerChange {
     }
 }
 
+impl EndpointSpec {
+    /// The UDP port.
+    pub fn port(&self) -> u16 {
+        match self {
+            Self::Address(address) => address.port(),
+            Self::Host { port, .. } => *port,
+        }
+    }
+}
+
 impl fmt::Display for EndpointSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,4 +1,6 @@
-//! Numbers put in words.
+//! Numbers and lists put in words.
+
+use std::fmt::Display;
 
 /// `1 peer`, `2 peers`.
 pub fn count(number: u64, noun: &str) -> String {
@@ -16,4 +18,9 @@ pub fn span(seconds: u64) -> String {
     ];
     let parts = parts.into_iter().filter(|part| part.0 != 0);
     parts.map(|(number, unit)| count(number, unit)).collect::<Vec<_>>().join(", ")
+}
+
+/// `a, b`.
+pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

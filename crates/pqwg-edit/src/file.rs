@@ -1,20 +1,19 @@
 //! A config under its lock, and the files that are made beside it.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::fs::{self, DirBuilder};
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use super::{Baseline, Document, Error, Turn, save};
 use pqwg_config::Status;
 use pqwg_config::config::{self, Abridged, Config, SecretBuffer};
-use pqwg_config::files::{WriteError, draft, folder_of};
+use pqwg_config::files::{self, WriteError, folder_of};
 
 /// A config that no other `pqwg` edits until this is dropped.
 pub struct ConfigFile {
-    pub(super) path: PathBuf,
-    _lock: Turn,
+    turn: Turn,
     /// What an edit starts from. Its public keys are stand-ins, until it is written.
     pub text: SecretBuffer,
     abridged: Abridged,
@@ -33,15 +32,18 @@ pub struct Edited<'a> {
 }
 
 impl ConfigFile {
-    /// Locks and reads a config. The lock is not that of [`Turn`], whose holder may be waiting for
-    /// a `down` that needs this one to save.
-    pub fn lock(path: &Path) -> Result<Self, Error> {
-        let lock = Turn::take_named(path, ".edit")?;
+    /// Reads the config whose turn this is.
+    pub fn read(turn: &Turn) -> Result<Self, Error> {
         let mut abridged = Abridged::default();
-        let text = abridged.load(path)?;
-        let config = abridged.parse(&*text, path)?;
+        let text = abridged.load(turn.config())?;
+        let config = abridged.parse(&*text, turn.config())?;
         abridged.remember_key_files(&config);
-        Ok(Self { path: path.into(), _lock: lock, text, abridged, config, is_ahead: false })
+        Ok(Self { turn: turn.clone(), text, abridged, config, is_ahead: false })
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.turn.config()
     }
 
     /// Starts an edit.
@@ -52,7 +54,7 @@ impl ConfigFile {
     /// Checks the text that `document` gives.
     pub fn check<'a>(&'a self, mut document: Document<'a>) -> Result<Edited<'a>, Error> {
         let text = Pieces(document.pieces().into());
-        let config = self.abridged.parse(text, &self.path).map_err(Error::Spoilt)?;
+        let config = self.abridged.parse(text, self.path()).map_err(Error::Spoilt)?;
         Ok(Edited { file: self, document, config })
     }
 
@@ -76,23 +78,23 @@ impl ConfigFile {
             return Ok(());
         }
         if text != &*self.text {
-            self.abridged.parse(text, &self.path).map_err(Error::Spoilt)?;
+            self.abridged.parse(text, self.path()).map_err(Error::Spoilt)?;
         }
         self.write(&[text])
     }
 
     fn write(&self, pieces: &[&[u8]]) -> Result<(), Error> {
         let write = || -> io::Result<()> {
-            let path = fs::canonicalize(&self.path)?;
-            let draft = draft(&path, |file| self.abridged.write(pieces, file))?;
+            let path = fs::canonicalize(self.path())?;
             let owner = fs::metadata(&path)?.uid();
-            if draft.as_file().metadata()?.uid() != owner {
-                fchown(&draft, Some(owner), None)?;
-            }
-            draft.persist(&path)?;
-            File::open(folder_of(&path))?.sync_all()
+            files::replace(&path, |draft| {
+                if draft.metadata()?.uid() != owner {
+                    fchown(&*draft, Some(owner), None)?;
+                }
+                self.abridged.write(pieces, draft)
+            })
         };
-        write().map_err(|error| WriteError(self.path.clone(), error).into())
+        write().map_err(|error| WriteError(self.path().into(), error).into())
     }
 }
 
@@ -129,8 +131,7 @@ impl NewFiles {
     pub fn create(&mut self, path: &Path, contents: &[u8]) -> Result<(), Error> {
         let create = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(folder_of(path))?;
-            draft(path, |file| file.write_all(contents))?.persist_noclobber(path)?;
-            File::open(folder_of(path))?.sync_all()
+            files::create(path, contents)
         };
         match create() {
             Err(_) if path.symlink_metadata().is_ok() => return Err(Error::Exists(path.into())),

@@ -29,7 +29,7 @@ pub enum Error {
     Syntax(#[from] config::Cause),
     #[error("the change would spoil the config, so it was not made")]
     Spoilt(#[source] config::Error),
-    #[error("cannot edit {}", .0.display())]
+    #[error("cannot lock {}", .0.display())]
     Edit(PathBuf, #[source] io::Error),
     #[error(transparent)]
     Write(#[from] WriteError),

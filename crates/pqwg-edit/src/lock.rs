@@ -7,8 +7,11 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
+
+use pqwg_config::files;
 
 use super::Error;
 
@@ -17,40 +20,59 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(10);
 
-/// Keeps other commands from changing a config and its interface, until dropped.
+/// The one lock of every command that changes a config or applies it. It is held from before the
+/// config is read until the interface matches it, so no command applies a text that is out of date.
+#[derive(Clone)]
 pub struct Turn {
+    config: PathBuf,
+    _lock: Option<Arc<Lock>>,
+}
+
+struct Lock {
     path: PathBuf,
-    lock: Option<File>,
+    _file: File,
 }
 
 impl Turn {
     /// Waits for the turn, with a warning if that takes more than a moment.
     pub fn take(config: &Path) -> Result<Self, Error> {
-        Self::take_named(config, ".lock")
+        // No change can be written there, and a command that needs none must still work.
+        Self::take_unless(config, |error| error == ErrorKind::ReadOnlyFilesystem)
     }
 
-    pub(super) fn take_named(config: &Path, suffix: &str) -> Result<Self, Error> {
+    /// For `up`, `reload` and `down`, which must work also where no lock can be made: on a full
+    /// disk, in another user's folder, or without the config. Nothing of ours can edit it there.
+    pub fn take_to_apply(config: &Path) -> Result<Self, Error> {
+        Self::take_unless(config, |error| error != ErrorKind::TimedOut)
+    }
+
+    /// The config's path.
+    pub fn config(&self) -> &Path {
+        &self.config
+    }
+
+    fn take_unless(config: &Path, goes_on: fn(ErrorKind) -> bool) -> Result<Self, Error> {
         let take = || {
-            if !fs::metadata(config)?.is_file() {
+            let (found, real) = (fs::metadata(config)?, fs::canonicalize(config)?);
+            if !found.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            let mut path = fs::canonicalize(config)?.into_os_string();
-            path.push(suffix);
-            Self::wait(path.into(), fs::metadata(config)?.uid(), PATIENCE)
+            let lock = Lock::wait(real.with_added_extension("lock"), found.uid(), PATIENCE)?;
+            files::remove_drafts(&real);
+            Ok(Arc::new(lock))
         };
-        take().map_err(|error| Error::Edit(config.into(), error))
+        match take() {
+            Err(error) if !goes_on(error.kind()) => Err(Error::Edit(config.into(), error)),
+            lock => Ok(Self { config: config.into(), _lock: lock.ok() }),
+        }
     }
+}
 
+impl Lock {
     fn wait(path: PathBuf, owner: u32, patience: Duration) -> io::Result<Self> {
         let mut quiet_until = Some(Instant::now() + QUIET_WAIT);
         loop {
-            let lock = match open_private(&path, owner) {
-                // No change can be written there, and a command that needs none must still work.
-                Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
-                    return Ok(Self { path, lock: None });
-                }
-                lock => lock?,
-            };
+            let lock = open_private(&path, owner)?;
             let since = Instant::now();
             while let Err(error) = lock.try_lock() {
                 if let TryLockError::Error(error) = error {
@@ -68,17 +90,15 @@ impl Turn {
             }
             // The last holder deletes the file, and may have done so after we opened it.
             if lock.metadata()?.nlink() > 0 {
-                return Ok(Self { path, lock: Some(lock) });
+                return Ok(Self { path, _file: lock });
             }
         }
     }
 }
 
-impl Drop for Turn {
+impl Drop for Lock {
     fn drop(&mut self) {
-        if self.lock.is_some() {
-            let _ = fs::remove_file(&self.path);
-        }
+        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -113,7 +133,7 @@ mod tests {
     #[test]
     fn a_lock_that_anyone_could_take_holds_nobody_up() {
         let folder = tempfile::tempdir().unwrap();
-        let _held = ["wg0.conf", "wg0.conf.lock", "wg0.conf.edit"].map(|name| {
+        let _held = ["wg0.conf", "wg0.conf.lock"].map(|name| {
             let path = folder.path().join(name);
             fs::write(&path, "[Interface]\n").unwrap();
             fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
@@ -122,15 +142,15 @@ mod tests {
             file
         });
         let config = folder.path().join("wg0.conf");
-        let _turn = Turn::take(&config).unwrap();
-        ConfigFile::lock(&config).unwrap().replace(b"[Interface]\nMTU = 1300\n").unwrap();
+        let turn = Turn::take(&config).unwrap();
+        ConfigFile::read(&turn).unwrap().replace(b"[Interface]\nMTU = 1300\n").unwrap();
         assert_eq!(fs::read(config).unwrap(), b"[Interface]\nMTU = 1300\n");
     }
 
     #[test]
     fn a_wait_ends_and_names_the_lock() {
         let folder = tempfile::tempdir().unwrap();
-        let take = || Turn::wait(folder.path().join("a.lock"), 0, Duration::ZERO);
+        let take = || Lock::wait(folder.path().join("a.lock"), 0, Duration::ZERO);
         let first = take().unwrap();
         assert!(take().err().unwrap().to_string().contains("a.lock for 0 s"));
         drop(first);

@@ -23,7 +23,7 @@ impl ConfigFile {
         for (key, text) in document.lines(Place::Interface).only(Key::PrivateKey).iter() {
             let private = match key {
                 Key::PrivateKey => value::key(text)?,
-                _ => config::read_secret_file(&value::path(text, folder_of(&self.path))?)?,
+                _ => config::read_secret_file(&value::path(text, folder_of(self.path()))?)?,
             };
             let text = Zeroizing::new(text.to_owned());
             match private {
@@ -40,7 +40,7 @@ impl ConfigFile {
             }
             (_, path) => {
                 let contents = Zeroizing::new([&new.reveal(), "\n"].concat());
-                files.create(&folder_of(&self.path).join(key_file), contents.as_bytes())?;
+                files.create(&folder_of(self.path()).join(key_file), contents.as_bytes())?;
                 lines.put_path(Key::PrivateKeyFile, key_file)?;
                 lines.put_secret(Key::PreviousPrivateKeyFile, path);
             }
@@ -57,7 +57,7 @@ impl ConfigFile {
         let mut document = self.document()?;
         let lines = document.lines(Place::Interface).only(Key::PreviousPrivateKey);
         let key_file = lines.iter().last().filter(|(key, _)| *key == Key::PreviousPrivateKeyFile);
-        let key_file = key_file.map(|(_, text)| value::path(text, folder_of(&self.path)));
+        let key_file = key_file.map(|(_, text)| value::path(text, folder_of(self.path())));
         document.replace(Place::Interface, Key::PreviousPrivateKey, &Lines::default());
         self.replace(&document.finish())?;
         Ok(key_file.transpose()?)
@@ -66,7 +66,7 @@ impl ConfigFile {
     /// Whether a config in this one's folder, this one included, has a use for a file. It says yes
     /// when in doubt, since the file may hold the only copy of a key.
     pub fn is_named_in_folder(&self, file: &Path) -> bool {
-        let folder = folder_of(&self.path);
+        let folder = folder_of(self.path());
         let (Ok(entries), Some(name)) = (fs::read_dir(folder), file.file_name()) else {
             return true;
         };

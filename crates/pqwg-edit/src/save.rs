@@ -36,7 +36,7 @@ pub(super) fn merge(
         // An interface ignores a peer that has its own key.
         let is_us = status.identities.iter().any(|own| own.1 == peer.fingerprint);
         match unsaved.remove(&peer.fingerprint) {
-            _ if is_us || config.peers[index].is_shared => {}
+            _ if is_us || config.peers.get(index).is_none_or(|peer| peer.is_shared) => {}
             Some(running) => merge.peer(index, peer, running)?,
             None => dropped += u64::from(merge.remove(index, peer)),
         }

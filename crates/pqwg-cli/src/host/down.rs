@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use pqwg_config::config::{Config, InterfaceConfig};
 use pqwg_control::Client;
+use pqwg_edit::Turn;
 use pqwg_host::Host;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{Interface, as_started, refuse_personal, say_whether};
+use super::{Interface, refuse_personal, say_whether, turn_as_started};
 use crate::output;
 use crate::target::{Target, has_same_key};
 
@@ -32,13 +33,14 @@ pub(super) enum Unsaved {
 pub(crate) fn down(args: &Args) -> Result<()> {
     let target = &args.interface.target;
     refuse_personal(&target.name)?;
+    let (target, turn) = &turn_as_started(target, Turn::take_to_apply)?;
     let mut host = Host::lock(&target.name)?;
     let is_needed = host.needs_down()?;
     ensure!(is_needed || args.ensure, "{} is not up", target.name);
     if is_needed {
         // The tunnel may be carrying the very session that asked for this.
         let _ignored = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-        take_down(&as_started(target), &mut host, Unsaved::StayUp)?;
+        take_down(target, turn, &mut host, Unsaved::StayUp)?;
     }
     if args.ensure { say_whether(is_needed) } else { Ok(()) }
 }
@@ -51,7 +53,12 @@ pub(crate) fn recover() -> Result<()> {
 }
 
 /// A broken file must not keep a user from getting the network back.
-pub(super) fn take_down(target: &Target, host: &mut Host, unsaved: Unsaved) -> Result<()> {
+pub(super) fn take_down(
+    target: &Target,
+    turn: &Turn,
+    host: &mut Host,
+    unsaved: Unsaved,
+) -> Result<()> {
     let name = &target.name;
     let interface = Config::load(&target.path)
         .inspect_err(|error| output::warn(format_args!("skipping hooks and SaveConfig: {error}")))
@@ -59,7 +66,7 @@ pub(super) fn take_down(target: &Target, host: &mut Host, unsaved: Unsaved) -> R
         .interface;
     if interface.save_config
         && pqwg_host::is_running(name)
-        && let Err(error) = save(target, &interface)
+        && let Err(error) = save(target, turn, &interface)
     {
         if unsaved == Unsaved::StayUp {
             return Err(error.context(format!(
@@ -73,7 +80,7 @@ pub(super) fn take_down(target: &Target, host: &mut Host, unsaved: Unsaved) -> R
     Ok(())
 }
 
-fn save(target: &Target, file: &InterfaceConfig) -> Result<()> {
+fn save(target: &Target, turn: &Turn, file: &InterfaceConfig) -> Result<()> {
     let status = Client::connect(&target.name)?.status(false)?;
     // An `up` that was cut short leaves an empty daemon, and saving that would empty the file.
     if status.identities.is_empty() {
@@ -85,5 +92,5 @@ fn save(target: &Target, file: &InterfaceConfig) -> Result<()> {
         "it has another private key than {}, which would be lost",
         target.path.display()
     );
-    crate::save_config(target, &status)
+    crate::save_config(target, turn, &status)
 }

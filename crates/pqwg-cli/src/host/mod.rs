@@ -7,12 +7,14 @@ mod reload;
 mod up;
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 pub(crate) use down::{Args as DownArgs, down, recover};
 use pqwg_config::MAX_FALLBACKS;
 use pqwg_config::config::{Config, PeerConfig};
+use pqwg_edit::Turn;
 pub(crate) use reload::reload;
 pub(crate) use up::{Args as UpArgs, up};
 
@@ -92,6 +94,21 @@ pub(crate) fn check_change(target: &Target, config: &Config) -> Result<()> {
 pub(crate) fn as_started(target: &Target) -> Target {
     let path = pqwg_host::config_path(&target.name).filter(|_| !target.is_file);
     Target { path: path.unwrap_or_else(|| target.path.clone()), ..target.clone() }
+}
+
+/// The file that a command means, and its turn. Take this before reading it, and before `Host::lock`.
+pub(crate) fn turn_as_started(
+    target: &Target,
+    take: fn(&Path) -> Result<Turn, pqwg_edit::Error>,
+) -> Result<(Target, Turn)> {
+    loop {
+        let started = as_started(target);
+        let turn = take(&started.path)?;
+        // The command that we waited for may have given the interface another file.
+        if as_started(target) == started {
+            return Ok((started, turn));
+        }
+    }
 }
 
 /// Fails if the interface's daemon has died and left its kill switch on.

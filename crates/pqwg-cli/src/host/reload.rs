@@ -4,9 +4,10 @@ use anyhow::Result;
 use nix::unistd::{Uid, User};
 use pqwg_config::config::Config;
 use pqwg_control::Client;
+use pqwg_edit::Turn;
 use pqwg_host::Host;
 
-use super::as_started;
+use super::turn_as_started;
 use crate::output;
 use crate::target::Target;
 
@@ -14,8 +15,8 @@ use crate::target::Target;
 pub(crate) fn reload(target: &Target) -> Result<()> {
     // "Not running" says more than a failure to take the lock would.
     Client::connect(&target.name)?;
+    let (target, _turn) = turn_as_started(target, Turn::take_to_apply)?;
     let mut host = Host::lock(&target.name)?;
-    let target = as_started(target);
     let config = target.load()?;
     host.reload(&config, &target.path)?;
     mention_old_user(&target.name, &config)

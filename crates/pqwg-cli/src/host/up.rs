@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use pqwg_control::Client;
+use pqwg_edit::Turn;
 use pqwg_host::Host;
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::down::{Unsaved, take_down};
-use super::{Interface, as_started, daemon, reload, say_whether};
+use super::{Interface, daemon, reload, say_whether, turn_as_started};
 use crate::target::{Target, has_same_key};
 use crate::{health, output};
 
@@ -42,6 +43,7 @@ pub(crate) fn up(args: &Args) -> Result<()> {
 fn start(args: &Args) -> Result<()> {
     let target = &args.interface.target;
     let name = &target.name;
+    let turn = Turn::take_to_apply(&target.path)?;
     let config = target.load()?;
     let mut host = Host::lock(name)?;
     if args.ensure && host.is_up() {
@@ -59,7 +61,7 @@ fn start(args: &Args) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let mut child =
         host.up(&config, &target.path, command, || signals.pending().next().is_some())?;
-    drop((host, config));
+    drop((host, turn, config));
     output::note(format_args!("{name} is up"));
     if args.foreground {
         // From here on the file is whichever one `reload` was last given.
@@ -83,8 +85,9 @@ fn stay(target: &Target, mut child: Child, mut signals: Signals) -> Result<()> {
         }
         let arrived: Vec<_> = signals.wait().collect();
         if arrived.contains(&SIGINT) || arrived.contains(&SIGTERM) {
+            let (target, turn) = &turn_as_started(target, Turn::take_to_apply)?;
             let mut host = Host::lock(name)?;
-            take_down(&as_started(target), &mut host, Unsaved::GoOn)?;
+            take_down(target, turn, &mut host, Unsaved::GoOn)?;
             return child.wait().map(drop).context("cannot wait for the daemon");
         }
         if arrived.contains(&SIGHUP)

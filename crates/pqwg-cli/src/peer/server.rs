@@ -60,10 +60,8 @@ pub(super) fn change(
     edit: impl FnOnce(&Server) -> Result<Done>,
 ) -> Result<()> {
     let target = &host::as_started(target);
-    // Whole changes take turns. The file's own lock is not held over the reload,
-    // which may be waiting for a `down` that needs that lock to save.
-    let _turn = Turn::take(&target.path)?;
-    let server = Server::open(target)?;
+    let turn = Turn::take(&target.path)?;
+    let server = Server::open(target, &turn)?;
     let Done { written, touched, note, result } = edit(&server)?;
     let is_written = written.is_some();
     if !is_written {
@@ -105,8 +103,8 @@ pub(super) fn change(
 }
 
 impl<'a> Server<'a> {
-    fn open(target: &'a Target) -> Result<Self> {
-        let mut file = ConfigFile::lock(&target.path)?;
+    fn open(target: &'a Target, turn: &Turn) -> Result<Self> {
+        let mut file = ConfigFile::read(turn)?;
         let saves = file.config.interface.save_config;
         // Whatever keeps us from the interface is reported once the file is changed.
         let running =

@@ -3,6 +3,7 @@
 //! Any line may hold a mistyped secret, so no error or warning quotes the file.
 
 mod abridged;
+mod clients;
 mod error;
 mod host;
 mod input;
@@ -30,7 +31,6 @@ use input::{each_line, open_config};
 pub(crate) use input::{open_key_file, read_key_text};
 pub use line::{Line, Section};
 use parser::{KnownKeys, parse};
-use pqwg_proto::PublicKey;
 pub use value::{AnyPrivateKey, validate_name};
 
 pub use crate::settings::table::Key;
@@ -100,6 +100,10 @@ peer_table!(config_struct PeerConfig => PeerChange {
         pub endpoint: Option<EndpointSpec>,
         /// `AllowedIPs`, without host bits.
         pub allowed_ips: Vec<IpNet>,
+        /// Whether `MayReach` says `routes`. `may_reach` has the rules that this stands for.
+        pub may_reach_routes: bool,
+        /// Whether it says `any`, which is no limit.
+        pub may_reach_any: bool,
     }
 });
 
@@ -164,7 +168,7 @@ impl Config {
 
     /// The part of the file that the daemon applies: keys, port, mark and peers.
     pub fn to_request(&self, mode: Mode) -> Request {
-        let peers = self.peers.iter().map(PeerConfig::to_change).collect();
+        let peers = self.running_peers().map(|peer| peer.to_change()).collect();
         Request { peers, ..self.interface.to_request(mode) }
     }
 
@@ -172,7 +176,7 @@ impl Config {
     pub fn to_status(&self) -> Status {
         let mut setup = InterfaceSetup::default();
         setup.update(&mut self.interface.to_request(Mode::Sync));
-        let mut peers: Vec<_> = self.peers.iter().map(PeerConfig::to_status).collect();
+        let mut peers: Vec<_> = self.running_peers().map(|peer| peer.to_status()).collect();
         // A prefix that two peers name goes to the later one.
         let mut taken = HashSet::new();
         for peer in peers.iter_mut().rev() {
@@ -193,6 +197,11 @@ impl InterfaceConfig {
 }
 
 impl PeerConfig {
+    /// What messages call it.
+    pub fn label(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.public_key.fingerprint().to_string())
+    }
+
     /// The change that adds this peer, or gives it what the section says.
     pub fn to_change(&self) -> PeerChange {
         let mut change = PeerChange {

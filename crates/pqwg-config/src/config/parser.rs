@@ -165,6 +165,8 @@ impl<'a> Parser<'a> {
         if key == Key::Name {
             self.peer.name_line = self.line;
         }
+        let rules = (key == Key::MayReach).then(|| peer.take_reach_words(text));
+        let Some(text) = rules.as_ref().map_or(Some(text), Option::as_deref) else { return Ok(()) };
         match key {
             Key::PrivateKey | Key::PrivateKeyFile => self.set_private_key(key, value::key(text)?),
             Key::DNS => {
@@ -261,8 +263,10 @@ impl<'a> Parser<'a> {
         let PeerDraft { config: peer, public_key, name_line, .. } = std::mem::take(&mut self.peer);
         let (key_line, key) =
             public_key.ok_or_else(|| self.error(peer.line, None, Cause::NoPublicKey))?;
-        if let Some(other) = self.keys.insert(peer.public_key.fingerprint(), peer.line) {
-            return Err(self.error(key_line, Some(key), Cause::SameKey(other)));
+        for own in [&peer.public_key].into_iter().chain(&peer.next_public_key) {
+            if let Some(other) = self.keys.insert(own.fingerprint(), peer.line) {
+                return Err(self.error(key_line, Some(key), Cause::SameKey(other)));
+            }
         }
         if let Some(name) = &peer.name
             && let Some(other) = self.names.insert(name.clone(), peer.line)
@@ -300,6 +304,12 @@ impl<'a> Parser<'a> {
             self.read_peers_file(&path)?;
         }
         super::nat_hooks::migrate(&mut self.config.interface);
+        for peer in &mut self.config.peers {
+            let (line, key) = (Some(peer.line), Some(Key::MayReach));
+            let file = self.config.interface.peers_file.as_deref().filter(|_| peer.is_shared);
+            let error = |cause| Error { path: file.unwrap_or(self.path).into(), line, key, cause };
+            peer.spell_out_reach(&self.config.interface).map_err(error)?;
+        }
         self.warn_of_missing_private_keys();
         Ok(self.config)
     }

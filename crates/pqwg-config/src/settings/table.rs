@@ -19,7 +19,8 @@ pub(crate) use std::net::{IpAddr, SocketAddr};
 pub(crate) use std::path::PathBuf;
 
 pub(crate) use pqwg_proto::{
-    Cipher, ClassicPrivateKey, IpNet, PrivateKey, Protocol, Reach, RekeyAfter,
+    Cipher, ClassicPrivateKey, IpNet, PresharedKey, PrivateKey, Protocol, PublicKey, Reach,
+    RekeyAfter,
 };
 
 use super::form::*;
@@ -27,7 +28,7 @@ use crate::config::value;
 pub(crate) use crate::config::{Forward, KillSwitch, Table};
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires};
-pub(crate) use crate::{EndpointSpec, FallbackSpec};
+pub(crate) use crate::{EndpointSpec, FallbackSpec, PublicEndpoint};
 
 macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($input)* Interface
     running {
@@ -82,6 +83,8 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         [User] user: Optional<String> = text("USER", value::user);
         /// A file of more peers, which `Config::peers` includes.
         [PeersFile] peers_file: Optional<PathBuf> = PATH;
+        /// Where clients connect, and their fallbacks in order.
+        [PublicEndpoint] public_endpoint: List<PublicEndpoint> = text("HOST[:PORT]|URL", str::parse);
     }
     reported {
         /// Whether the port was picked at random.
@@ -138,7 +141,24 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         /// When it is cut off.
         [Expires] expires: Optional<Expires> = text("DATE|TIME", str::parse).shown("expires");
     }
-    file_only {}
+    file_only {
+        /// Those of its allowed IPs that are its own addresses.
+        [ClientAddress] client_addresses: List<IpAddr> =
+            text("ADDRESS", |text| Ok(value::prefix(text)?.addr()));
+        /// What it routes to us, besides the tunnel's networks.
+        [ClientRoutes] client_routes: List<IpNet> = PREFIX;
+        /// Its `DNS`.
+        [ClientDNS] client_dns: List<String> =
+            text("ENTRY", |text| value::dns_entry(text).map(|_| text.into()));
+        /// Its `PersistentKeepalive`.
+        [ClientKeepalive] client_keepalive: Optional<u16> = literal("SECONDS|off", value::keepalive);
+        /// Where it reaches us, if not at the `PublicEndpoint`.
+        [ClientEndpoint] client_endpoint: Optional<PublicEndpoint> = text("HOST[:PORT]", PublicEndpoint::udp);
+        /// The key that replaces its present one, once it has connected.
+        [NextPublicKey] next_public_key: Optional<PublicKey> = text("KEY", value::key);
+        /// The preshared key that goes with that.
+        [NextPresharedKey] next_psk: Optional<PresharedKey> = secret();
+    }
     reported {
         /// Why the preshared key's file or command last failed, until it works again.
         [] psk_warning: Optional<String> = state();

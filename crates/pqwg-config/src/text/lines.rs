@@ -20,7 +20,9 @@ pub struct Lines(Vec<(Key, Zeroizing<String>)>);
 impl Lines {
     /// One line of a peer, with a value that a user has typed on the command line.
     pub fn typed_for_peer(key: Key, text: &str) -> Result<Self, Cause> {
-        if key.kind() == Kind::Secret || key.setting() == Key::PublicKey {
+        if key.kind() == Kind::Secret
+            || matches!(key.setting(), Key::PublicKey | Key::NextPublicKey)
+        {
             return Err(Cause::Expected("a setting that is no key"));
         }
         let hides_a_part =

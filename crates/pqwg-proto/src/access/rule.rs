@@ -112,6 +112,13 @@ impl Scope {
     }
 }
 
+/// Everything in the prefix.
+impl From<IpNet> for Reach {
+    fn from(prefix: IpNet) -> Self {
+        Self(Some(Rule { prefix: prefix.trunc(), scope: Scope::Everything }))
+    }
+}
+
 impl FromStr for Reach {
     type Err = ReachError;
 
