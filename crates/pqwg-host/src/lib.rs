@@ -42,7 +42,7 @@ use linux as system;
 pub use linux::Netlink;
 #[cfg(target_os = "macos")]
 use macos as system;
-pub use names::{Lookups, dns, upstream_resolvers};
+pub use names::{Lookups, upstream_resolvers};
 use needs::Needs;
 pub use system::{daemon_pid, device};
 
@@ -50,7 +50,6 @@ pub use system::{daemon_pid, device};
 #[cfg(feature = "fuzz")]
 pub mod fuzz {
     pub use crate::journal::check_any_text as journal;
-    pub use crate::names::check_any_reply as dns_reply;
 }
 
 /// In the daemon: starts a thread that repairs what other programs undo, and sleeps until they do.

@@ -35,8 +35,8 @@ pub(crate) enum Refusal {
     NoNameServer,
     #[error("the tunnel's DNS has no address for that name")]
     NoSuchName,
-    #[error("the tunnel's DNS refused or failed to look that name up")]
-    LookupFailed,
+    #[error("the tunnel's DNS server {0} {1}")]
+    LookupFailed(IpAddr, pqwg_dns::Failure),
     #[error("the tunnel's DNS gave no answer; `pqwg show` tells whether the tunnel is up")]
     NoAnswer,
     #[error("{0} did not answer; `pqwg show` tells whether the tunnel is up")]

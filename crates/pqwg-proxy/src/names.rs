@@ -4,14 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
-use pqwg_host::dns::{Family, Question, Reply};
+use pqwg_dns::{Failure, Family, Question, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::dial::{Dialer, Refusal};
 
 const PORT: u16 = 53;
-const MAX_SERVERS: usize = 3;
+const MAX_SERVERS: usize = 6;
 
 /// How long each server gets, in each round.
 const PATIENCE: [Duration; 3] =
@@ -36,7 +36,7 @@ impl Dialer {
             match self.ask_for_both(&name).await {
                 Ok(addresses) if addresses.is_empty() => {}
                 // A server for one domain refuses every other name.
-                Err(Refusal::LookupFailed) => refusal = Refusal::LookupFailed,
+                Err(failed @ Refusal::LookupFailed(..)) => refusal = failed,
                 found => return found,
             }
         }
@@ -87,27 +87,30 @@ impl Dialer {
                 return (from, reply);
             }
         };
-        let mut refusal = Refusal::NoAnswer;
+        let mut refusal = None;
         for patience in PATIENCE {
             for &server in &servers {
                 port.send(server, question.as_bytes());
-                let reply = match timeout(patience, next_reply()).await {
-                    Ok((from, Reply::Truncated)) => {
-                        timeout(PATIENCE_WITH_TCP, self.ask_over_tcp(from, &question))
-                            .await
-                            .ok()
-                            .flatten()
+                let deadline = Instant::now() + patience;
+                // A late reply from an earlier server counts, but its failure does not end this one's turn.
+                while let Ok((from, mut reply)) = timeout_at(deadline, next_reply()).await {
+                    if reply == Reply::Truncated {
+                        let whole = timeout(PATIENCE_WITH_TCP, self.ask_over_tcp(from, &question));
+                        reply = whole.await.ok().flatten().unwrap_or(reply);
                     }
-                    reply => reply.ok().map(|(_, reply)| reply),
-                };
-                match reply {
-                    Some(Reply::Addresses(addresses)) => return Ok(addresses),
-                    Some(_) => refusal = Refusal::LookupFailed,
-                    None => {}
+                    let failure = match reply {
+                        Reply::Addresses(addresses) => return Ok(addresses),
+                        Reply::Failed(failure) => failure,
+                        Reply::Truncated => Failure::Damaged,
+                    };
+                    refusal.get_or_insert(Refusal::LookupFailed(from.ip(), failure));
+                    if from == server {
+                        break;
+                    }
                 }
             }
         }
-        Err(refusal)
+        Err(refusal.unwrap_or(Refusal::NoAnswer))
     }
 
     async fn ask_over_tcp(&self, server: SocketAddr, question: &Question) -> Option<Reply> {

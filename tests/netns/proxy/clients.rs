@@ -62,7 +62,7 @@ fn names_go_through_the_tunnel_and_refusals_say_why() {
 
         inside.refuse_all_but("inside");
         assert_eq!(curl(socks, "http://web.prod"), "hello 200");
-        assert_has(curl(http, "http://web.example."), "refused or failed to look that name up");
+        assert_has(curl(http, "http://web.example."), "10.7.0.1 refused to look the name up");
         inside.refuse_all_but("");
 
         // A cleaner of /tmp does not stop it.

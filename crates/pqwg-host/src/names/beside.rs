@@ -5,21 +5,22 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use pqwg_dns::{Family, Question, Reply};
 use socket2::{Domain, Socket, Type};
 
-use super::dns::{Family, Question, Reply};
 use crate::footprint::Footprint;
 use crate::system;
 
 const PORT: u16 = 53;
 const SERVERS_ASKED: usize = 6;
 const LIMIT_PER_SERVER: Duration = Duration::from_secs(2);
-/// The most that a server may send by UDP.
-const DATAGRAM: usize = 512;
+/// A server may send 512 bytes by UDP, and some send more.
+const DATAGRAM: usize = 4096;
 
 pub(super) enum Failure {
     NoSuchName(io::Error),
-    NoAnswer,
+    /// No server said anything about the name. It holds why.
+    NoAnswer(io::Error),
 }
 
 /// Finds a carrier, past whatever of `footprint` is in the way of the system's resolver.
@@ -27,17 +28,27 @@ pub(super) fn look_up(name: &str, footprint: &Footprint) -> Result<Vec<IpAddr>, 
     let hosts = std::fs::read("/etc/hosts").unwrap_or_default();
     let is_direct = footprint.items.is_empty() || lists(&String::from_utf8_lossy(&hosts), name);
     let servers = if is_direct { Vec::new() } else { servers(footprint) };
-    match servers.iter().find_map(|&server| ask(server, name, footprint).ok()) {
+    let mut cause = None;
+    let answer = servers.iter().find_map(|&server| match ask(server, name, footprint) {
+        Ok(Ok(addresses)) => Some(addresses),
+        Ok(Err(failure)) => {
+            cause.get_or_insert(format!("the name server {} {failure}", server.ip()));
+            None
+        }
+        Err(_) => None,
+    });
+    let no_answer = || {
+        Failure::NoAnswer(io::Error::other(cause.as_deref().unwrap_or("no name server answers")))
+    };
+    match answer {
         Some(addresses) if !addresses.is_empty() => Ok(routable_first(addresses, footprint)),
         // The system also knows search domains, and names that are not in the DNS.
         Some(_) => super::ask_system(name).map_err(|_| {
             Failure::NoSuchName(io::Error::other("the local name server knows no such name"))
         }),
         // Asking the system would send packets into the dead tunnel, and each starts a handshake.
-        None if !servers.is_empty() && !footprint.addresses_of(name).is_empty() => {
-            Err(Failure::NoAnswer)
-        }
-        None => super::ask_system(name).map_err(|_| Failure::NoAnswer),
+        None if !servers.is_empty() && !footprint.addresses_of(name).is_empty() => Err(no_answer()),
+        None => super::ask_system(name).map_err(|_| no_answer()),
     }
 }
 
@@ -77,8 +88,12 @@ fn lists(hosts: &str, name: &str) -> bool {
         .any(|listed| listed.eq_ignore_ascii_case(name))
 }
 
-/// No addresses means that the server says there are none.
-fn ask(server: SocketAddr, name: &str, footprint: &Footprint) -> io::Result<Vec<IpAddr>> {
+/// No addresses means that the server says there are none. The outer error is for one that is silent.
+fn ask(
+    server: SocketAddr,
+    name: &str,
+    footprint: &Footprint,
+) -> io::Result<Result<Vec<IpAddr>, pqwg_dns::Failure>> {
     let deadline = Instant::now() + LIMIT_PER_SERVER;
     let mut socket = connect(server, Type::DGRAM, footprint)?;
     let mut open = Vec::new();
@@ -89,7 +104,7 @@ fn ask(server: SocketAddr, name: &str, footprint: &Footprint) -> io::Result<Vec<
         open.push(question);
     }
 
-    let (mut addresses, mut is_whole, mut buffer) = (Vec::new(), true, [0; DATAGRAM]);
+    let (mut addresses, mut failure, mut buffer) = (Vec::new(), None, [0; DATAGRAM]);
     while !open.is_empty()
         && let Ok(len) = read_by(deadline, &mut socket, &mut buffer)
     {
@@ -101,15 +116,18 @@ fn ask(server: SocketAddr, name: &str, footprint: &Footprint) -> io::Result<Vec<
             };
             match reply {
                 Some(Reply::Addresses(found)) => addresses.extend(found),
-                _ => is_whole = false,
+                Some(Reply::Failed(cause)) => failure = Some(cause),
+                Some(Reply::Truncated) | None => failure = Some(pqwg_dns::Failure::Damaged),
             }
             false
         });
     }
-    if addresses.is_empty() && !(is_whole && open.is_empty()) {
-        return Err(io::ErrorKind::TimedOut.into());
+    match failure {
+        _ if !addresses.is_empty() => Ok(Ok(addresses)),
+        Some(failure) => Ok(Err(failure)),
+        None if open.is_empty() => Ok(Ok(addresses)),
+        None => Err(io::ErrorKind::TimedOut.into()),
     }
-    Ok(addresses)
 }
 
 fn ask_by_tcp(

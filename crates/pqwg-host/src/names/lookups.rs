@@ -43,11 +43,9 @@ impl Lookups {
             match beside::look_up(name, &footprint) {
                 Ok(addresses) => addresses,
                 Err(Failure::NoSuchName(cause)) => return Err(cause),
-                Err(Failure::NoAnswer) if last.is_empty() => {
-                    return Err(io::Error::other("no name server answers"));
-                }
+                Err(Failure::NoAnswer(cause)) if last.is_empty() => return Err(cause),
                 // What keeps the name servers away keeps the peer away, and is not the name's fault.
-                Err(Failure::NoAnswer) => return Ok(beside::routable_first(last, &footprint)),
+                Err(Failure::NoAnswer(_)) => return Ok(beside::routable_first(last, &footprint)),
             }
         };
         let answers = self.answers.get_or_init(|| {

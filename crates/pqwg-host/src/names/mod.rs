@@ -5,7 +5,6 @@
 //! with the tunnel's mark. Other programs lack that mark, and their lookups stay in the tunnel.
 
 mod beside;
-pub mod dns;
 mod lookups;
 mod ways;
 
@@ -15,8 +14,6 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-#[cfg(feature = "fuzz")]
-pub use dns::check_any_reply;
 pub use lookups::Lookups;
 use pqwg_config::config::{Config, PeerConfig, Table};
 use pqwg_config::{EndpointSpec, PeerChange, Request};

@@ -30,7 +30,7 @@ impl From<Refusal> for Reply {
         match refusal {
             NotAllowed(_) | NotAHost(_) | Forbidden(_) => Self::NotAllowed,
             NoSource(_) => Self::NetworkUnreachable,
-            NoNameServer | NoSuchName | LookupFailed | NoAnswer | Unreachable(_) => {
+            NoNameServer | NoSuchName | LookupFailed(..) | NoAnswer | Unreachable(_) => {
                 Self::HostUnreachable
             }
             Refused(_) => Self::ConnectionRefused,
