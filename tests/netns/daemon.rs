@@ -145,7 +145,7 @@ fn it_needs_no_environment_no_terminal_and_one_capability() {
 
         // From now on only marked datagrams find their way.
         client.sh("ip rule add fwmark 0/7 to 192.0.2.1 dport 51820 prohibit");
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(server, "10.7.0.1");
         client.sh("pqwg set wg0 fwmark 7; pqwg set wg0 listen-port 4000");
         client.reach("10.7.0.1");
         assert_eq!(server.peer("wg0").endpoint.unwrap().port(), 4000);
@@ -208,7 +208,7 @@ fn an_endpoint_routed_into_its_own_tunnel_makes_a_warning_and_little_traffic() {
             let before = client.counts("wg0")[1].packets;
             // The large one's fragments do not show whose they are.
             for size in [56, 20_000] {
-                assert!(!client.try_ping("10.7.0.1", size, Duration::from_secs(1)));
+                assert!(!client.ping_arrives(&tunnel.server, "10.7.0.1", size));
             }
             eventually("the daemon says why", || {
                 client.peer("wg0").problem == Some(Problem::RoutingLoop)

@@ -13,13 +13,12 @@ use serde_json::Value;
 use crate::lab::{self, Host, PATIENCE, Tunnel, assert_has, eventually};
 
 impl Host {
-    /// Asserts whether a TCP connection to `target`, on which `listener` listens, can be made.
+    /// Asserts that a TCP connection to `target`, on which `listener` listens, can be made.
     #[track_caller]
-    fn assert_opens(&self, listener: &Host, target: &str, expected: bool) {
+    fn assert_opens(&self, listener: &Host, target: &str) {
         let _listener = listener.enter(|| TcpListener::bind(target)).unwrap();
-        let timeout = if expected { PATIENCE } else { Duration::from_millis(400) };
-        let made = self.enter(|| TcpStream::connect_timeout(&target.parse().unwrap(), timeout));
-        assert_eq!(made.is_ok(), expected, "{} to {target}: {made:?}", self.name);
+        let made = self.enter(|| TcpStream::connect_timeout(&target.parse().unwrap(), PATIENCE));
+        assert!(made.is_ok(), "{} to {target}: {made:?}", self.name);
     }
 
     fn exit_status(&self, script: &str) -> (i32, String) {
@@ -51,10 +50,10 @@ fn a_restricted_peer_opens_only_its_ports_and_still_answers_our_side() {
             .append("MayReach = 10.7.0.1:443/tcp, [fd07::1]:443/tcp\nMayReach = 10.7.0.1:5000/udp");
         tunnel.up();
         for address in ["10.7.0.1", "[fd07::1]"] {
-            client.assert_opens(server, &format!("{address}:443"), true);
-            client.assert_opens(server, &format!("{address}:22"), false);
+            client.assert_opens(server, &format!("{address}:443"));
+            client.assert_port_blocked(server, &format!("{address}:22"));
         }
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(server, "10.7.0.1");
         eventually("the refusal is shown", || server.sh("pqwg show wg0").contains("10.7.0.1/icmp"));
         server.ping("10.7.0.2");
         assert!(server.try_ping("fd07::2", 5000, PATIENCE));
@@ -101,8 +100,8 @@ fn limits_survive_every_way_of_changing_an_interface() {
                 assert_has(&shown, line);
             }
         }
-        client.assert_opens(server, "10.7.0.1:443", true);
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_opens(server, "10.7.0.1:443");
+        client.assert_blocked(server, "10.7.0.1");
 
         // Our own file says what it means.
         server.sh(
@@ -133,7 +132,8 @@ fn a_live_session_ends_at_the_expiry() {
             (server.peer("wg0").session, server.peer("wg0").problem),
             (None, Some(Problem::Expired))
         );
-        assert!(!client.answers_soon("10.7.0.1") && !server.answers_soon("10.7.0.2"));
+        client.assert_blocked(server, "10.7.0.1");
+        server.assert_blocked(client, "10.7.0.2");
         assert_has(server.read("log"), "from 192.0.2.2:");
         assert_eq!(sample(&server.metrics(), "pqwg_peer_expires_seconds").to_string(), end);
     });
@@ -226,7 +226,8 @@ fn a_revocation_takes_hold_after_a_rotation_that_reached_only_the_file() {
         assert!(server.status("wg0").previous_private_key.is_none());
         client.ping("10.7.0.1");
         server.sh("pqwg peer remove wg0 client");
-        assert!(server.status("wg0").peers.is_empty() && !client.answers_soon("10.7.0.1"));
+        assert!(server.status("wg0").peers.is_empty());
+        client.assert_blocked(server, "10.7.0.1");
     });
 }
 
@@ -258,7 +259,8 @@ fn a_rotation_of_a_key_file_works_after_a_crash_at_any_point() {
         assert_has(server.fails("pqwg rotate wg0 --finish"), "would cut off client");
         assert_has(server.read("/etc/pqwg/wg0.conf"), "# 2026");
         server.sh("pqwg rotate wg0 --finish --force");
-        assert!(!server.exists("/etc/pqwg/old.key") && !client.answers_soon("10.7.0.1"));
+        assert!(!server.exists("/etc/pqwg/old.key"));
+        client.assert_blocked(server, "10.7.0.1");
 
         server.sh("pqwg down wg0; pqwg up wg0");
         client.edit("wg0", &server_keys.public, &public);

@@ -87,7 +87,8 @@ fn an_mtu_too_small_for_ipv6_shuts_it_off_and_lets_none_leak() {
         internet.tunnel.up();
         let route = || client.try_sh(format!("ip route get {}", WEB[1])).stdout;
         assert_eq!(client.transfer(web, WEB[0], 100_000).to_string(), INSIDE[0]);
-        assert!(route().is_empty() && !client.answers_soon(WEB[1]));
+        assert!(route().is_empty());
+        client.assert_blocked(web, WEB[1]);
 
         client.edit("wg0", "MTU = 1200", "MTU = 1400");
         client.sh("pqwg reload wg0");
@@ -131,17 +132,23 @@ fn the_kill_switch_lets_no_plaintext_out_until_down() {
         guest.sh("ip route add default via 10.9.0.1");
         client.forward();
         server.edit("wg0", "10.7.0.2/32", "10.7.0.2/32, 10.9.0.0/24");
-        let leaks = [(client, WEB[0]), (client, WEB[1]), (client, "192.0.2.1"), (&guest, WEB[0])];
+        let web = &internet.web;
+        let leaks = [
+            (client, web, WEB[0]),
+            (client, web, WEB[1]),
+            (client, server, "192.0.2.1"),
+            (&guest, web, WEB[0]),
+        ];
         server.sh("ip route add 10.9.0.0/24 via 192.0.2.2");
-        leaks.iter().for_each(|(host, to)| host.ping(to));
+        leaks.iter().for_each(|(host, _, to)| host.ping(to));
         server.sh("ip route del 10.9.0.0/24");
         client.add_to_interface("KillSwitch = true");
         internet.tunnel.up();
 
         let mut wire = server.capture("client");
         let try_to_leak = || {
-            for (host, to) in leaks {
-                assert!(!host.answers_soon(to), "{} reached {to}", host.name);
+            for (host, receiver, to) in leaks {
+                host.assert_blocked(receiver, to);
             }
             assert!(client.udp("0.0.0.0:0").send_to(b"a lookup", (WEB[0], 53)).is_err());
         };
@@ -203,7 +210,7 @@ fn a_server_that_does_not_forward_says_so() {
         let hint = "sysctl -w net.ipv4.ip_forward=1";
         client.ping("10.7.0.1");
         assert!(!server.sh("pqwg show 2>&1").contains(hint));
-        assert!(!client.answers_soon(WEB[0]));
+        client.assert_blocked(&internet.web, WEB[0]);
         eventually("show has the hint", || server.sh("pqwg show 2>&1").contains(hint));
         assert_has(add("phone"), hint);
 

@@ -59,14 +59,14 @@ fn the_remote_access_guide_works_as_written() {
 
         follow(guide, "Add a kill switch", &hosts);
         assert_eq!(web_sees(), "203.0.113.2");
-        assert!(!laptop.answers_soon("192.168.1.1"));
+        laptop.assert_blocked(&internet, "192.168.1.1");
 
         follow(guide, "Add a client", &hosts);
         desktop.ping("10.7.0.2");
 
         follow(guide, "Disconnect", &hosts);
         assert_eq!(web_sees(), "192.168.1.2");
-        assert!(!desktop.answers_soon("10.7.0.1"));
+        desktop.assert_blocked(&server, "10.7.0.1");
     });
 }
 
@@ -88,7 +88,7 @@ fn the_site_to_site_guide_works_as_written() {
         follow(guide, "Forward", &hosts);
         assert_eq!(printer.transfer(&till, "192.168.20.2", 1 << 20).to_string(), "192.168.10.2");
         assert_eq!(till.transfer(&printer, "192.168.10.2", 1 << 20).to_string(), "192.168.20.2");
-        assert!(!camera.answers_soon("192.168.10.2"));
+        camera.assert_blocked(&printer, "192.168.10.2");
 
         follow(guide, "Add a network", &hosts);
         camera.ping("192.168.10.2");

@@ -244,7 +244,8 @@ fn go_s_wgctrl_reads_the_status_whatever_users_have_typed() {
         client.edit("wg0", &client_keys.private, &stranger.private);
         client.sh("pqwg reload wg0");
         eventually("there is a stranger", || {
-            !client.answers_soon("10.7.0.1") && !server.status("wg0").strangers.is_empty()
+            client.assert_blocked(server, "10.7.0.1");
+            !server.status("wg0").strangers.is_empty()
         });
 
         let shown = server.sh(format!("'{}'/wgctrl", env::var("PQWG_PEERS_DIR").unwrap()));

@@ -217,7 +217,8 @@ fn a_member_whose_udp_is_blocked_is_relayed_through_a_websocket_to_the_hub() {
         drop_input(internet, "iifname alice-nat meta l4proto udp");
         alice.reach("10.7.0.3");
         eventually("the hub has followed", || {
-            alice.answers_soon("10.7.0.3") && hub.peer("wg0").path.unwrap() == "websocket"
+            alice.reach("10.7.0.3");
+            hub.peer("wg0").path.unwrap() == "websocket"
         });
         alice.transfer(bob, "10.7.0.3", 1 << 20);
         bob.transfer(alice, "10.7.0.2", 1 << 20);
@@ -228,13 +229,13 @@ fn a_member_whose_udp_is_blocked_is_relayed_through_a_websocket_to_the_hub() {
 #[test]
 fn a_mistake_in_via_or_relay_is_named() {
     lab::run(&["nft"], || {
-        let Mesh { hub, alice, .. } = &Mesh::up("fully-random");
+        let Mesh { hub, alice, bob, .. } = &Mesh::up("fully-random");
         hub.edit("wg0", "Relay = true", "Relay = false");
         hub.sh("pqwg reload wg0");
         eventually("alice learns why", || {
             alice.sh("pqwg show wg0").contains("set Relay = true for it there")
         });
-        assert!(!alice.answers_soon("10.7.0.3"));
+        alice.assert_blocked(bob, "10.7.0.3");
         hub.edit("wg0", "Relay = false", "Relay = true");
         hub.sh("pqwg reload wg0");
         alice.reach("10.7.0.3");

@@ -21,7 +21,7 @@ fn a_peer_whose_route_is_taken_is_not_added_and_cannot_block_a_revocation() {
         server.sh(ADD);
         server.append("AllowedIPs = 192.168.9.0/24");
         assert_has(server.fails("pqwg peer remove wg0 client"), "revoked");
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(&server, "10.7.0.1");
     });
 }
 

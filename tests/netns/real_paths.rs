@@ -83,11 +83,17 @@ fn a_restarted_server_is_found_without_waiting_for_wireguards_timer() {
         assert_eq!(server.drops(DropReason::UnknownIndex), 0);
 
         eventually("Offers have crossed", || has_offer(client) && has_offer(server));
-        let mut wire = server.capture("client");
+        // With nothing unanswered, the client's silence starts after the crash.
+        client.ping("10.7.0.1");
+        client.settle();
         server.kill_daemon("wg0");
+        let mut wire = server.capture("client");
         restart("crash");
-        let is_probe = |packet: &&lab::Packet| packet.udp().is_some_and(|it| it.2.len() == 44);
-        assert_eq!(wire.take().iter().filter(is_probe).count(), 3);
+        // How many more follow the hello depends on how soon it is answered.
+        let packets = wire.take();
+        let datagrams = packets.iter().filter_map(|packet| Some(packet.udp()?.2));
+        let before_hello = datagrams.take_while(|datagram| datagram[0] != 0x11);
+        assert_eq!(before_hello.filter(|datagram| datagram.len() == 44).count(), 3, "probes");
     });
 }
 
@@ -162,7 +168,7 @@ fn a_congestion_mark_on_a_datagram_reaches_the_packet_and_dscp_stays_inside() {
                  }}\nEND"
             ));
             client.sh("ping -c 1 -W 30 -Q 0xba 10.7.0.1");
-            assert!(!client.answers_soon("10.7.0.1"));
+            client.assert_blocked(server, "10.7.0.1");
         }
     });
 }

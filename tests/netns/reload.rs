@@ -162,7 +162,7 @@ fn the_next_handshake_uses_a_changed_psk() {
         server.sh("pqwg reload wg0");
         restart(&client);
         eventually("the server says why", || {
-            assert!(!client.answers_soon("10.7.0.1"));
+            client.assert_blocked(&server, "10.7.0.1");
             server.peer("wg0").problem == Some(Problem::PskDiffers)
         });
         client.append(&line);
@@ -179,7 +179,7 @@ fn the_next_handshake_uses_a_changed_private_key() {
         client.edit("wg0", &old.private, &new.private);
         client.sh("pqwg reload wg0");
         eventually("the server sees the new key", || {
-            assert!(!client.answers_soon("10.7.0.1"));
+            client.assert_blocked(&server, "10.7.0.1");
             server.status("wg0").strangers.iter().any(|(key, _)| *key == new.fingerprint)
         });
         server.edit("wg0", &old.public, &new.public);

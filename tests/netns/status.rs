@@ -21,7 +21,8 @@ fn the_latest_handshake_and_the_suite_are_those_of_a_real_session() {
             || client.sh("pqwg show wg0 latest-handshakes | cut -f 2").parse::<u64>().unwrap();
 
         client.sh("pqwg up wg0");
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.nudge("10.7.0.1");
+        client.settle();
         assert_eq!((latest(), client.peer("wg0").session), (0, None));
 
         let start = now();
@@ -49,7 +50,7 @@ fn a_peer_whose_clock_went_back_is_named_and_can_be_let_in() {
 
         client.sh("pqwg up wg0");
         eventually("the server says why", || {
-            assert!(!client.answers_soon("10.7.0.1"));
+            client.assert_blocked(&server, "10.7.0.1");
             server.peer("wg0").problem == Some(Problem::ClockWentBack)
         });
         assert_has(server.sh("pqwg show wg0"), "clock went back");
@@ -142,7 +143,7 @@ fn a_client_with_a_wrong_source_or_a_wrong_key_is_named() {
 
         client.edit("wg0", &server_keys.public, &lab::Keys::default().public);
         client.sh("pqwg reload wg0");
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(&server, "10.7.0.1");
         eventually("it names the sender", || shows("wrong key or suite: latest from 192.0.2.2:"));
     });
 }

@@ -70,10 +70,7 @@ fn every_suite_connects_over_the_smallest_ipv6_path_without_fragments() {
             let sizes: Vec<_> = hellos.map(|(.., data)| data.len()).collect();
             assert!(sizes.starts_with(init_hello_sizes(suite)), "{suite}: {sizes:?}");
             if suite == Suite::default() {
-                assert!(
-                    !client.try_ping("2001:db8::1", 2000, PATIENCE / 60),
-                    "fragments get through"
-                );
+                assert!(!client.ping_arrives(server, "2001:db8::1", 2000), "fragments get through");
                 assert!(wire.take().iter().any(|packet| packet.is_fragment));
             }
         }

@@ -252,7 +252,7 @@ fn the_death_of_the_worker_fails_the_service_and_leaves_the_kill_switch() {
         client.ping("10.7.0.1");
         kill(worker_of(client.daemon_pid("wg0")), Signal::SIGKILL).unwrap();
         assert!(!service.wait().success());
-        assert!(!client.answers_soon("192.0.2.1"));
+        client.assert_blocked(server, "192.0.2.1");
         client.sh("pqwg down wg0");
         client.reach("192.0.2.1");
     });

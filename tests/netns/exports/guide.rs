@@ -1,7 +1,5 @@
 //! The guide to exported keys, run from its own text against wireguard-go and strongSwan.
 
-use std::time::Duration;
-
 use crate::guides::{attach, broker, follow};
 use crate::lab::{self, Host, Keys, assert_has, eventually};
 
@@ -89,10 +87,10 @@ fn wireguard_carries_traffic_across_key_changes_and_none_when_the_keys_differ() 
         branch.sh("pqwg down keys");
         hosts.iter().for_each(|host| drop(host.sh("systemctl restart wg-quick@wg0")));
         let mut wire = branch.capture("internet");
-        assert!(!branch.try_ping("10.9.0.1", 56, Duration::from_secs(2)));
+        branch.nudge("10.9.0.1");
         let is_response = |packet: &lab::Packet| packet.udp().is_some_and(|it| it.2[0] == 2);
         eventually("the office answers the handshake", || wire.take().iter().any(is_response));
-        assert!(!branch.answers_soon("10.9.0.1"));
+        branch.assert_blocked(office, "10.9.0.1");
     });
 }
 
@@ -144,7 +142,7 @@ fn strongswan_carries_traffic_across_key_changes_and_none_when_the_keys_differ()
 
         branch.sh("pqwg down keys; swanctl --terminate --ike site; pqwg genpsk | pqwg-ppk site");
         assert_has(branch.try_sh("swanctl --initiate --child site").stdout, "AUTH_FAILED");
-        assert!(!branch.answers_soon("10.9.0.1"));
+        branch.assert_blocked(office, "10.9.0.1");
     });
 }
 
@@ -179,6 +177,6 @@ fn the_brokers_key_is_mixed_into_ipsec_and_its_refusal_replaces_the_ppk() {
             let again = "swanctl --terminate --ike site || true; swanctl --initiate --child site";
             branch.try_sh(again).stdout.contains("AUTH_FAILED")
         });
-        assert!(!branch.answers_soon("10.9.0.1"));
+        branch.assert_blocked(office, "10.9.0.1");
     });
 }

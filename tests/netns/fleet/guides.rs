@@ -32,24 +32,24 @@ fn client(name: &str, internet: &Host, network: &str) -> Host {
 fn the_access_guide_works_as_written() {
     lab::run(&["nft", "ping"], || {
         let guide = include_str!("../../../docs/access.md");
-        let [internet, server, ..] = &remote_access();
+        let [internet, server, laptop, _desktop] = &remote_access();
         let contractor = &client("contractor", internet, "192.168.3");
         let web = &attach("web", server, "192.168.10");
 
         follow(guide, "Add a contractor", &[server, contractor]);
-        contractor.assert_opens(web, "192.168.10.2:443", true);
-        contractor.assert_opens(web, "192.168.10.2:22", false);
+        contractor.assert_opens(web, "192.168.10.2:443");
+        contractor.assert_port_blocked(web, "192.168.10.2:22");
         eventually("the refusal is shown", || {
             server.sh("pqwg show wg0").contains("192.168.10.2:22/tcp")
         });
 
         follow(guide, "Allow more", &[server]);
-        contractor.assert_opens(web, "192.168.10.2:22", true);
+        contractor.assert_opens(web, "192.168.10.2:22");
         contractor.ping("10.7.0.1");
-        assert!(!contractor.answers_soon("10.7.0.2"));
+        contractor.assert_blocked(laptop, "10.7.0.2");
 
         follow(guide, "End it early", &[server]);
-        contractor.assert_opens(web, "192.168.10.2:443", false);
+        contractor.assert_port_blocked(web, "192.168.10.2:443");
         assert_has(server.sh("pqwg peer list wg0"), "expired");
         assert_has(server.sh("pqwg check wg0 2>&1"), "expired");
     });
@@ -63,7 +63,7 @@ fn the_rotation_guide_works_as_written() {
         let hosts = [server, laptop];
         desktop.ping("10.7.0.1");
         follow(guide, "Revoke a device", &hosts);
-        assert!(!desktop.answers_soon("10.7.0.1"));
+        desktop.assert_blocked(server, "10.7.0.1");
 
         let leaked = server.peer("wg0").fingerprint;
         follow(guide, "Replace a client's key", &hosts);

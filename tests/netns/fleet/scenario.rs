@@ -41,15 +41,15 @@ fn a_company_of_forty_is_set_up_twice_restricted_rotated_and_offboarded() {
         let [first, staff @ .., lost, contractor] = &everyone[..] else { unreachable!() };
         assert_eq!(server.sh("pqwg health vpn --timeout 30").matches(": ok").count(), STAFF + 1);
 
-        first.assert_opens(web, "192.168.10.2:22", true);
-        contractor.assert_opens(web, "192.168.10.2:443", true);
-        contractor.assert_opens(web, "192.168.10.2:22", false);
-        contractor.assert_opens(server, "192.168.10.1:443", false);
-        contractor.assert_opens(first, "10.7.0.2:443", false);
+        first.assert_opens(web, "192.168.10.2:22");
+        contractor.assert_opens(web, "192.168.10.2:443");
+        contractor.assert_port_blocked(web, "192.168.10.2:22");
+        contractor.assert_port_blocked(server, "192.168.10.1:443");
+        contractor.assert_port_blocked(first, "10.7.0.2:443");
 
         lost.ping("192.168.10.2");
         server.sh(format!("pqwg peer remove vpn {}", lost.name));
-        assert!(!lost.answers_soon("192.168.10.2"));
+        lost.assert_blocked(web, "192.168.10.2");
 
         let pingers = [first.keep_pinging("192.168.10.2"), web.keep_pinging("10.7.0.2")];
         let old = server.sh("pqwg pubkey --config vpn");
@@ -66,9 +66,9 @@ fn a_company_of_forty_is_set_up_twice_restricted_rotated_and_offboarded() {
         server.sh("pqwg rotate vpn --finish");
         pinger.finish();
 
-        contractor.assert_opens(web, "192.168.10.2:443", true);
+        contractor.assert_opens(web, "192.168.10.2:443");
         server.sh("pqwg peer set vpn contractor --expires 2001-01-31");
-        contractor.assert_opens(web, "192.168.10.2:443", false);
+        contractor.assert_port_blocked(web, "192.168.10.2:443");
         let (status, report) = server.exit_status("pqwg health vpn --timeout 30");
         assert_eq!((status, report.matches(": ok").count()), (1, STAFF - 1));
         assert_has(report, "contractor: FAILED: expired");

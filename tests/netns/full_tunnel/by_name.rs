@@ -98,7 +98,7 @@ fn blocked_udp_is_reported_as_no_answer_and_not_as_a_bad_name() {
         // A new key ends the session, so that handshakes start now.
         client.sh("pqwg genkey | pqwg set wg0 private-key /dev/stdin");
         eventually("several lookups have failed", || {
-            client.answers_soon("10.7.0.1");
+            client.nudge("10.7.0.1");
             let problem = client.peer("wg0").problem;
             assert!(!matches!(problem, Some(Problem::Unresolved(_))), "{problem:?}");
             matches!(problem, Some(Problem::NoAnswer(3..)))

@@ -33,9 +33,7 @@ fn it_connects_by_websocket_and_returns_to_udp_without_loss() {
         server.sh("pqwg reload wg0");
         client.reach("10.7.0.1");
         assert_eq!(internet.sources_seen(), INSIDE);
-        let address = "192.0.2.1:80".parse().unwrap();
-        let limit = std::time::Duration::from_millis(300);
-        assert!(client.enter(|| std::net::TcpStream::connect_timeout(&address, limit)).is_err());
+        client.assert_port_blocked(server, "192.0.2.1:80");
 
         let pinger = client.keep_pinging("10.7.0.1");
         server.sh("nft delete table inet hotel");

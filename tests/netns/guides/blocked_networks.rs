@@ -44,9 +44,9 @@ fn set_system_roots(client: &Host, roots: &str) {
     client.write("/etc/ssl/certs/ca-certificates.crt", roots);
 }
 
-fn wait_for_warning(client: &Host, part: &str) {
+fn wait_for_warning(client: &Host, server: &Host, part: &str) {
     eventually(format_args!("show says {part:?}"), || {
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(server, "10.7.0.1");
         client.sh("pqwg show").contains(part)
     });
 }
@@ -116,16 +116,16 @@ fn it_works_as_written_and_outlasts_what_nginx_does() {
         laptop.write("ca.pem", server.read("ca.pem"));
         set_system_roots(&laptop, "");
         laptop.sh("pqwg down wg0; pqwg up wg0");
-        wait_for_warning(&laptop, "found no root certificate");
+        wait_for_warning(&laptop, &server, "found no root certificate");
         let new = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=Other -keyout /dev/null";
         set_system_roots(&laptop, &server.sh(new));
-        wait_for_warning(&laptop, "unknown issuer");
+        wait_for_warning(&laptop, &server, "unknown issuer");
         laptop.edit("wg0", "/tunnel", "/secret");
         laptop.sh("pqwg down wg0; SSL_CERT_FILE=ca.pem pqwg up wg0");
-        wait_for_warning(&laptop, "vpn.example.com port 443: it answered 404");
+        wait_for_warning(&laptop, &server, "vpn.example.com port 443: it answered 404");
         laptop.edit("wg0", "vpn.example.com/secret", "203.0.113.2/tunnel");
         laptop.sh("pqwg reload wg0");
-        wait_for_warning(&laptop, "not valid for name");
+        wait_for_warning(&laptop, &server, "not valid for name");
         laptop.edit("wg0", "203.0.113.2/tunnel", "vpn.example.com/tunnel");
         laptop.sh("pqwg reload wg0");
         laptop.reach("10.7.0.1");

@@ -94,7 +94,8 @@ fn the_broker_guide_works_as_written_and_cuts_off_a_device_that_keeps_its_key() 
         follow(GUIDE, "Revoke a device", &[&keys]);
         in_the_end("the office is refused", || warning(&office).contains("refuses"));
         println!("Cut off after {:.0?}", start.elapsed());
-        assert!(!branch.answers_soon("10.7.0.1") && !office.answers_soon("10.7.0.2"));
+        branch.assert_blocked(&office, "10.7.0.1");
+        office.assert_blocked(&branch, "10.7.0.2");
         assert_eq!(key(&branch), last_key);
 
         follow(GUIDE, "Back up and restore", &[&keys]);

@@ -6,6 +6,7 @@
 //! PQWG_TEST_BINARY may hold the absolute path of another `pqwg` to test, such as a release build.
 
 mod bare;
+mod blocked;
 mod capture;
 mod dns;
 mod hellos;

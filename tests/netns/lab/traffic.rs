@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
@@ -18,7 +19,7 @@ pub struct Pinger {
     thread: JoinHandle<bool>,
 }
 
-struct Echo {
+pub(super) struct Echo {
     socket: UdpSocket,
     target: IpAddr,
 }
@@ -37,12 +38,19 @@ impl Host {
         eventually(what, || self.try_ping(target, 56, Duration::from_millis(500)));
     }
 
+    /// Sends a ping to give the daemons work, and does not care what becomes of it.
+    pub fn nudge(&self, target: &str) {
+        let echo = Echo::new(self, target);
+        echo.send(&echo.request(56));
+    }
+
     /// Whether a ping is answered within half a second.
     pub fn answers_soon(&self, target: &str) -> bool {
         self.try_ping(target, 56, Duration::from_millis(500))
     }
 
-    /// Whether a ping with `size` bytes of data is answered in time.
+    /// Whether a ping with `size` bytes of data is answered in time. A "no" may be the machine's load:
+    /// [`Host::assert_blocked`] shows that a ping cannot pass.
     pub fn try_ping(&self, target: &str, size: usize, timeout: Duration) -> bool {
         Echo::new(self, target).exchange(size, timeout)
     }
@@ -72,6 +80,17 @@ impl Host {
         let socket = self.enter(|| UdpSocket::bind(address)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket
+    }
+
+    /// A socket on this host, of the family of `address`.
+    pub(super) fn socket(
+        &self,
+        address: IpAddr,
+        kind: SockType,
+        protocol: SockProtocol,
+    ) -> OwnedFd {
+        let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        self.enter(|| socket(family, kind, SockFlag::SOCK_CLOEXEC, protocol)).unwrap()
     }
 
     /// Sends `bytes` over TCP to `receiver` at its `address`, asserts that each arrives, and returns
@@ -122,34 +141,43 @@ impl Pinger {
     }
 }
 
+pub(super) fn icmp(address: IpAddr) -> SockProtocol {
+    if address.is_ipv4() { SockProtocol::Icmp } else { SockProtocol::IcmpV6 }
+}
+
 impl Echo {
-    fn new(host: &Host, target: &str) -> Self {
+    pub(super) fn new(host: &Host, target: &str) -> Self {
         let target: IpAddr = target.parse().unwrap();
-        let (family, protocol) = match target {
-            IpAddr::V4(_) => (AddressFamily::Inet, SockProtocol::Icmp),
-            IpAddr::V6(_) => (AddressFamily::Inet6, SockProtocol::IcmpV6),
-        };
-        let raw = host.enter(|| socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol));
-        Self { socket: raw.unwrap().into(), target }
+        Self { socket: host.socket(target, SockType::Raw, icmp(target)).into(), target }
     }
 
-    fn exchange(&self, size: usize, timeout: Duration) -> bool {
-        // A raw IPv4 socket shows the IP header, and leaves the checksum to us.
-        let (request, reply, header) =
-            if self.target.is_ipv4() { (8, 0, 20) } else { (128, 129, 0) };
+    pub(super) fn request(&self, size: usize) -> Vec<u8> {
         let mut message = vec![0; 8 + size];
-        message[0] = request;
+        message[0] = if self.target.is_ipv4() { 8 } else { 128 };
         fastrand::fill(&mut message[4..]);
+        // A raw IPv4 socket leaves the checksum to us.
         let sum = message.chunks(2).fold(0, |sum: u16, pair| {
             let (sum, carry) =
                 sum.overflowing_add(u16::from_be_bytes([pair[0], *pair.get(1).unwrap_or(&0)]));
             sum + u16::from(carry)
         });
         message[2..4].copy_from_slice(&(!sum).to_be_bytes());
-        if self.socket.send_to(&message, (self.target, 0)).is_err() {
+        message
+    }
+
+    /// Whether our own kernel takes it.
+    pub(super) fn send(&self, request: &[u8]) -> bool {
+        self.socket.send_to(request, (self.target, 0)).is_ok()
+    }
+
+    fn exchange(&self, size: usize, timeout: Duration) -> bool {
+        let message = self.request(size);
+        if !self.send(&message) {
             return false;
         }
 
+        // A raw IPv4 socket shows the IP header.
+        let (reply, header) = if self.target.is_ipv4() { (0, 20) } else { (129, 0) };
         let (deadline, mut buffer) = (Instant::now() + timeout, vec![0; 1 << 16]);
         while self
             .socket

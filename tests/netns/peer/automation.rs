@@ -68,7 +68,7 @@ fn reissue_cuts_the_old_key_off_and_lets_the_new_one_in() {
     lab::run(&[], || {
         let Tunnel { client, server, .. } = &Tunnel::connected();
         let config = server.sh("pqwg peer reissue wg0 client --endpoint 192.0.2.1");
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(server, "10.7.0.1");
         client.sh("pqwg down wg0");
         client.up("wg0", config);
         client.ping("fd07::1");
@@ -82,7 +82,7 @@ fn a_peer_that_was_deleted_by_hand_is_listed_and_can_be_removed() {
         server.sh("sed -i '/Peer/,$d' /etc/pqwg/wg0.conf");
         assert_has(server.sh("pqwg peer list wg0"), "running, but not in the file");
         assert_eq!(server.sh("pqwg peer remove wg0 client --ensure"), "changed");
-        assert!(!client.answers_soon("10.7.0.1"));
+        client.assert_blocked(server, "10.7.0.1");
     });
 }
 

@@ -332,6 +332,10 @@ fn the_first_prefix_past_the_limit_is_refused() {
 fn a_damaged_file_is_read_or_refused_at_one_of_its_lines() {
     let mut random = fastrand::Rng::with_seed(1);
     let clean = sample().replace(&public(3).to_string(), BARE).into_bytes();
+    let parse = |text: &[u8]| Config::parse_with(text, "", Options::default().allow_classic(true));
+    parse(&clean).unwrap();
+    let mut refused_at = std::collections::BTreeSet::new();
+    let mut refusals = 0;
     for _ in 0..3000 {
         let mut text = clean.clone();
         for _ in 0..random.usize(1..4) {
@@ -339,9 +343,14 @@ fn a_damaged_file_is_read_or_refused_at_one_of_its_lines() {
             let piece = random.choice(["", "/", " ", "#", "=", "\n", ",", "é", "[", ":"]).unwrap();
             text.splice(at..at + random.usize(..2), piece.bytes());
         }
-        if let Err(error) = Config::parse_with(&text, "", Options::default().allow_classic(true)) {
+        if let Err(error) = parse(&text) {
             let lines = text.split(|&byte| byte == b'\n').count();
             assert!(error.line.is_some_and(|line| (1..=lines).contains(&line)), "{error}");
+            refused_at.insert(error.line);
+            refusals += 1;
         }
     }
+    // Damage to a comment or a hook is harmless. Most other damage is not.
+    assert!((1500..3000).contains(&refusals), "{refusals} refusals");
+    assert!(refused_at.len() > 10, "only {refused_at:?}");
 }
