@@ -93,8 +93,7 @@ fn start_up_millis(lab: &Lab, contender: &Contender) -> Result<f64> {
 fn handshake_millis(lab: &Lab, contender: &Contender) -> Result<f64> {
     let config = Config::parse(contender.config(lab, 0)?, "tunnel.conf")?;
     let mut client = Client::connect(&lab.hosts[0].interface())?;
-    let mut request = config.to_request(Mode::ReplacePeers);
-    request.drop_needless_defaults(&client.status(false)?);
+    let request = config.to_request(Mode::ReplacePeers);
     let sample = |_| {
         client.apply(&request)?;
         // The responder wants a newer timestamp, and timestamps are coarse.

@@ -28,7 +28,7 @@ fn grants() -> Grants {
     let (mut grants, mut decoder) = (Grants::default(), Decoder::new());
     for line in lines(FIRST.as_bytes()).chain(lines(SECOND.as_bytes())) {
         if let Some(Command::Set(request)) = decoder.feed(line).expect("refused") {
-            grants.accept(grants.propose(&request));
+            grants.accept(grants.propose(request));
         }
     }
     grants

@@ -242,11 +242,14 @@ fn a_mistake_in_via_or_relay_is_named() {
 
         for name in ["hubb", "bob"] {
             alice.edit("wg0", "Via = hub", &format!("Via = {name}"));
-            assert_has(alice.fails("pqwg reload wg0"), format!("Via = {name}, but no other peer"));
+            assert_has(
+                alice.fails("pqwg reload wg0"),
+                format!("no other post-quantum peer: {name}"),
+            );
             alice.edit("wg0", &format!("Via = {name}"), "Via = hub");
         }
         let hub_id = alice.status("wg0").peers[1].fingerprint;
-        assert_has(alice.fails(format!("pqwg set wg0 peer {hub_id} remove")), "Via = hub");
+        assert_has(alice.fails(format!("pqwg set wg0 peer {hub_id} remove")), "has a Via");
         let nine = ["192.0.2.1:1"; 9].join(",");
         assert_has(alice.fails(format!("pqwg set wg0 peer {hub_id} fallback {nine}")), "at most 8");
         alice.ping("10.7.0.3");

@@ -59,17 +59,6 @@ pub(crate) fn set(args: &Args) -> Result<()> {
     apply(&args.interface, &parse(args)?)
 }
 
-/// The daemon keeps a replaced peer's limits unless it is told, but a file of ours means what it says.
-fn lift_limits_left_out(request: &mut Request, running: &Status) {
-    let limited =
-        running.peers.iter().filter(|it| !it.may_reach.is_empty() || it.expires.is_some());
-    let limited: HashSet<_> = limited.map(|peer| peer.fingerprint).collect();
-    for change in request.peers.iter_mut().filter(|it| limited.contains(&it.fingerprint)) {
-        change.may_reach.get_or_insert_default();
-        change.expires.get_or_insert_default();
-    }
-}
-
 pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
     let status = Client::connect(&args.interface)?.status(false)?;
     let config =
@@ -88,12 +77,7 @@ pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
         );
     }
     config.warnings.iter().for_each(output::warn);
-    let mut request = config.to_request(mode);
-    request.drop_needless_defaults(&status);
-    if mode == Mode::ReplacePeers {
-        lift_limits_left_out(&mut request, &status);
-    }
-    apply(&args.interface, &request)
+    apply(&args.interface, &config.to_request(mode))
 }
 
 pub(crate) fn showconf(interface: &str) -> Result<()> {

@@ -7,6 +7,7 @@
 #[macro_use]
 mod settings;
 
+pub mod change;
 pub mod config;
 mod expires;
 mod fallback;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pqwg_proto::{Fingerprint, PresharedKey, PublicKey};
+use pqwg_proto::{PresharedKey, PublicKey};
 
 use crate::config::{Cause, Key};
 use crate::settings::table::*;
@@ -24,6 +24,8 @@ interface_table!(change_struct Request => Status {
         pub mode: Mode,
         /// The mark used while `fwmark` is 0, as chosen by `pqwg up`; 0 is none.
         pub automatic_fwmark: Option<u32>,
+        /// Whether it came over the control socket without pqwg's mark, as from stock `wg`.
+        pub is_from_wg: bool,
         /// Changes to peers, in order.
         pub peers: Vec<PeerChange>,
     }
@@ -54,7 +56,8 @@ pub enum Mode {
     #[default]
     Merge,
     /// Every peer is removed first, with its sessions. One that is added again keeps its
-    /// `may_reach` and `expires` unless they are given, since `wg` cannot give them.
+    /// `may_reach` and `expires` unless they are given. Stock `wg` also leaves it all else that
+    /// `wg` cannot give.
     ReplacePeers,
     /// They are removed or return to their defaults, and no unchanged session is disturbed.
     /// The automatic fwmark, a random port and a roamed endpoint stay.
@@ -112,6 +115,13 @@ pub enum PskSource {
     File(PathBuf),
     /// The output of a shell command, run before each rekey.
     Command(String),
+}
+
+impl PskSource {
+    /// Whether the key comes from a file or a command, and so changes by itself.
+    pub(crate) fn is_fetched(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Command(_))
+    }
 }
 
 /// An endpoint as configured.
@@ -172,6 +182,7 @@ impl PeerChange {
     pub fn keeping(peer: &PeerStatus) -> Self {
         let mut change = Self::new(peer.fingerprint);
         Key::ALL.iter().for_each(|&(key, ..)| change.copy_setting(key, peer));
+        change.from_peers_file = peer.from_peers_file.then_some(true);
         Self { update_only: true, public_key_file: Some(peer.public_key_file.clone()), ..change }
     }
 }

@@ -2,8 +2,9 @@
 
 use pqwg_proto::PublicKey;
 
+use crate::config::Key;
 use crate::settings::table::*;
-use crate::{PeerChange, PeerStatus, PskSource, Request, Status};
+use crate::{PeerChange, PeerStatus, PskSource, Request, Status, words};
 
 interface_table!(setup_struct InterfaceSetup => Request, Status {
     /// An interface's own settings, as configured.
@@ -11,6 +12,8 @@ interface_table!(setup_struct InterfaceSetup => Request, Status {
     pub struct InterfaceSetup {
         /// The mark used while `fwmark` is 0.
         pub automatic_fwmark: u32,
+        /// Whether classical peers are allowed whatever a request says.
+        pub allow_classic_is_fixed: bool,
     }
 });
 
@@ -18,9 +21,13 @@ peer_table!(setup_struct PeerSetup => PeerChange, PeerStatus {
     /// A peer as configured, but for its allowed IPs.
     #[derive(Clone, Debug, PartialEq)]
     pub struct PeerSetup(
-        /// Its key.
-        pub key: PublicKey,
+        /// The peer.
+        pub fingerprint: Fingerprint,
+        /// The handshake that its key calls for.
+        pub protocol: Protocol,
     ) {
+        /// Its whole key, unless this was read from a status without it.
+        pub public_key: Option<PublicKey>,
         /// Where its preshared key comes from.
         pub psk: PskSource,
         /// Where to reach it.
@@ -35,10 +42,31 @@ impl Default for InterfaceSetup {
 }
 
 impl InterfaceSetup {
+    /// What was chosen of the settings in a status.
+    pub(crate) fn of(status: &Status) -> Self {
+        let mut setup = Self::default();
+        setup.copy_from(status);
+        setup.allow_classic_is_fixed = status.allow_classic_is_fixed;
+        if status.listen_port_is_random {
+            setup.listen_port = 0;
+        }
+        if status.fwmark_is_automatic {
+            setup.automatic_fwmark = std::mem::take(&mut setup.fwmark);
+        }
+        setup
+    }
+
     /// Moves the interface's settings out of `request`.
-    pub fn update(&mut self, request: &mut Request) {
+    pub(crate) fn update(&mut self, request: &mut Request) {
         self.take_from(request);
         self.automatic_fwmark = request.automatic_fwmark.take().unwrap_or(self.automatic_fwmark);
+    }
+
+    pub(crate) fn differing(&self, other: &Self) -> Vec<Key> {
+        let mut keys: Vec<_> = self.differing_entries(other).collect();
+        // Both private keys are written under one name.
+        keys.dedup();
+        keys
     }
 
     /// The mark in force; 0 is none.
@@ -47,9 +75,10 @@ impl InterfaceSetup {
     }
 
     /// The status of an interface with these settings, to which nothing has happened.
-    pub fn to_status(&self) -> Status {
+    pub(crate) fn to_status(&self) -> Status {
         let mut status = Status::default();
         self.copy_to(&mut status);
+        status.allow_classic_is_fixed = self.allow_classic_is_fixed;
         status.listen_port_is_random = self.listen_port == 0;
         status.fwmark = self.mark();
         status.fwmark_is_automatic = self.mark() != self.fwmark;
@@ -59,12 +88,26 @@ impl InterfaceSetup {
 
 impl PeerSetup {
     /// A peer with default settings.
-    pub fn new(key: PublicKey) -> Self {
-        Self::blank(key)
+    pub(crate) fn new(key: PublicKey) -> Self {
+        Self { public_key: Some(key.clone()), ..Self::blank(key.fingerprint(), key.protocol()) }
+    }
+
+    /// The settings in a status.
+    pub fn of(status: &PeerStatus) -> Self {
+        let mut setup = Self::blank(status.fingerprint, status.protocol);
+        setup.copy_from(status);
+        setup.public_key = status.public_key.clone();
+        setup.psk = status.psk_source.clone();
+        setup.endpoint = status.configured_endpoint.clone();
+        setup
+    }
+
+    pub(crate) fn with_defaults(&self) -> Self {
+        Self { public_key: self.public_key.clone(), ..Self::blank(self.fingerprint, self.protocol) }
     }
 
     /// Moves the settings out of `change`.
-    pub fn update(&mut self, change: &mut PeerChange) {
+    pub(crate) fn update(&mut self, change: &mut PeerChange) {
         self.take_from(change);
         if let Some(psk) = change.psk.take() {
             self.psk = psk;
@@ -72,11 +115,32 @@ impl PeerSetup {
         self.endpoint = change.endpoint.take().or(self.endpoint.take());
     }
 
+    pub(crate) fn differing(&self, other: &Self, prefixes_differ: bool) -> Vec<Key> {
+        let by_hand = [
+            (self.protocol != other.protocol).then_some(Key::PublicKey),
+            (self.psk != other.psk).then_some(Key::PresharedKey),
+            prefixes_differ.then_some(Key::AllowedIPs),
+            (self.endpoint != other.endpoint).then_some(Key::Endpoint),
+        ];
+        by_hand.into_iter().flatten().chain(self.differing_entries(other)).collect()
+    }
+
+    /// Whether its address in use may have come from a name, a fallback or a relay.
+    pub fn finds_its_address(&self) -> bool {
+        let has_name = matches!(self.endpoint, Some(EndpointSpec::Host { .. }));
+        has_name || !self.fallback.is_empty() || self.via.is_some()
+    }
+
+    /// What to call it in a message.
+    pub fn label(&self) -> String {
+        words::label(&self.name, self.fingerprint)
+    }
+
     /// The status of a peer with these settings, to which nothing has happened.
     pub fn to_status(&self) -> PeerStatus {
-        let mut status = PeerStatus::new(self.key.fingerprint(), self.key.protocol());
+        let mut status = PeerStatus::new(self.fingerprint, self.protocol);
         self.copy_to(&mut status);
-        status.public_key = Some(self.key.clone());
+        status.public_key = self.public_key.clone();
         status.psk_source = self.psk.clone();
         status.configured_endpoint = self.endpoint.clone();
         status

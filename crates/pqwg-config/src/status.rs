@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use pqwg_proto::{DropReason, Fingerprint, PresharedKey, PublicKey};
+use pqwg_proto::{DropReason, PresharedKey, PublicKey};
 
-use crate::PskSource;
-use crate::config::Cause;
+use crate::config::{Cause, Key};
 use crate::settings::table::*;
+use crate::{Mode, PeerChange, PskSource, Request, words};
 
 interface_table!(status_struct Status {
     /// An interface's settings, counters and peers.
@@ -90,7 +90,7 @@ impl PeerStatus {
 
     /// What to call it in a message: its name, or else its fingerprint.
     pub fn label(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.fingerprint.to_string())
+        words::label(&self.name, self.fingerprint)
     }
 
     /// Keeps these settings, and takes all that has happened to the peer from `running`.
@@ -100,6 +100,17 @@ impl PeerStatus {
         self.psk_source = settings.psk_source;
         self.allowed_ips = settings.allowed_ips;
         self.configured_endpoint = settings.configured_endpoint;
+    }
+}
+
+impl Status {
+    /// The request that gives an interface these settings and peers, and no others.
+    pub(crate) fn to_request(&self) -> Request {
+        let peers = self.peers.iter().map(PeerChange::keeping);
+        let peers = peers.map(|change| PeerChange { update_only: false, ..change }).collect();
+        let mut request = Request { mode: Mode::Sync, peers, ..Request::default() };
+        Key::ALL.iter().for_each(|&(key, ..)| request.copy_setting(key, self));
+        request
     }
 }
 

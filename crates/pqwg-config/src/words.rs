@@ -1,6 +1,13 @@
-//! Numbers and lists put in words.
+//! Peers, numbers and lists put in words.
 
 use std::fmt::Display;
+
+use pqwg_proto::Fingerprint;
+
+/// What messages call a peer: its name, or else its fingerprint.
+pub fn label(name: &Option<String>, peer: Fingerprint) -> String {
+    name.clone().unwrap_or_else(|| peer.to_string())
+}
 
 /// `1 peer`, `2 peers`.
 pub fn count(number: u64, noun: &str) -> String {

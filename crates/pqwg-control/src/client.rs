@@ -123,7 +123,14 @@ impl Client {
         }
         self.send(&batch)?;
         match ReplyLine::parse(next_line(&mut self.replies, &self.path)?) {
-            ReplyLine::Errno(0) => next_line(&mut self.replies, &self.path).map(drop),
+            ReplyLine::Errno(0) => {
+                while let ReplyLine::Warning(warning) =
+                    ReplyLine::parse(next_line(&mut self.replies, &self.path)?)
+                {
+                    log::warn!("{warning}");
+                }
+                Ok(())
+            }
             ReplyLine::Errno(errno) => Err(self.refusal(errno)),
             _ => Err(ClientError::Foreign(self.path.clone())),
         }

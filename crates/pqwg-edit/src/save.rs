@@ -1,9 +1,10 @@
 //! `SaveConfig`: writing a running interface's state back into its file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use pqwg_config::change::Change;
 use pqwg_config::config::{Config, Key};
-use pqwg_config::text::{Change, Lines, as_configured};
+use pqwg_config::text::{Lines, as_configured};
 use pqwg_config::{PeerStatus, Status, words};
 
 use super::baseline::Owner;
@@ -31,17 +32,24 @@ pub(super) fn merge(
 
     let mut unsaved: HashMap<_, _> =
         status.peers.iter().map(|peer| (peer.fingerprint, peer)).collect();
-    let mut dropped = 0;
-    for (index, peer) in saved.peers.iter().enumerate() {
-        // An interface ignores a peer that has its own key.
-        let is_us = status.identities.iter().any(|own| own.1 == peer.fingerprint);
-        match unsaved.remove(&peer.fingerprint) {
-            _ if is_us || config.peers.get(index).is_none_or(|peer| peer.is_shared) => {}
+    let in_force: HashMap<_, _> = saved.peers.iter().map(|peer| (peer.fingerprint, peer)).collect();
+    let displaced: HashSet<_> = status.displaced_peers.iter().collect();
+    let (mut dropped, mut kept) = (0, 0);
+    for (index, section) in config.peers.iter().enumerate() {
+        let id = section.public_key.fingerprint();
+        let running = unsaved.remove(&id);
+        // Some sections make no peer, such as one with our own key.
+        let Some(peer) = in_force.get(&id).filter(|_| !section.is_shared) else { continue };
+        match running {
             Some(running) => merge.peer(index, peer, running)?,
+            None if displaced.contains(&id) => kept += 1,
             None => dropped += u64::from(merge.remove(index, peer)),
         }
     }
-    for peer in status.peers.iter().filter(|peer| unsaved.contains_key(&peer.fingerprint)) {
+    let is_new = |peer: &&PeerStatus| {
+        unsaved.contains_key(&peer.fingerprint) && !in_force.contains_key(&peer.fingerprint)
+    };
+    for peer in status.peers.iter().filter(is_new).filter(|peer| !peer.from_peers_file) {
         let owner = Some(peer.fingerprint);
         let was_deleted = baseline.is_some_and(|baseline| baseline.has(owner));
         if !was_deleted && !merge.by_hook(owner, |change| *change == Change::Added) {
@@ -51,6 +59,12 @@ pub(super) fn merge(
     if dropped > 0 {
         let peers = words::count(dropped, "peer");
         merge.warn(format!("leaves out {peers} that the file has and the interface has not"));
+    }
+    if kept > 0 {
+        let peers = words::count(kept, "post-quantum peer");
+        merge.warn(format!(
+            "keeps {peers} that a classical file took off the interface; `pqwg peer remove` revokes one"
+        ));
     }
     Ok(merge.warnings)
 }
@@ -197,7 +211,7 @@ mod tests {
     fn only_changed_lines_are_rewritten() {
         let saved = saved_after(&sample(), |status| {
             (status.listen_port, status.listen_port_is_random) = (7, false);
-            status.peers[0].allowed_ips.truncate(1);
+            status.peers[0].allowed_ips = vec!["::2/128".parse().unwrap()];
             status.peers[1].endpoint = "192.0.2.7:2".parse().ok();
         });
         let expected = sample()
@@ -215,6 +229,16 @@ mod tests {
         });
         let ending = format!("a.example:1\n# bottom\n\n[Peer]\nPublicKey = {}\n", key(3));
         assert!(saved.ends_with(&ending), "{saved}");
+    }
+
+    #[test]
+    fn neither_a_shared_file_s_peer_is_added_nor_a_displaced_one_removed() {
+        let saved = saved_after(&sample(), |status| {
+            status.displaced_peers.push(key(2).fingerprint());
+            status.peers[1] = PeerStatus::new(key(3).fingerprint(), key(3).protocol());
+            (status.peers[1].public_key, status.peers[1].from_peers_file) = (Some(key(3)), true);
+        });
+        assert_eq!(saved, sample());
     }
 
     #[test]

@@ -3,8 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use pqwg_config::{MAX_FALLBACKS, MAX_PEERS, MAX_PREFIXES};
-use pqwg_proto::{Fingerprint, ReachError};
+use pqwg_config::change::Refusal;
 
 /// Why a tunnel did not start, or refused a request. A refused request has changed nothing.
 #[derive(Debug, thiserror::Error)]
@@ -23,36 +22,13 @@ pub enum Error {
     Metrics { address: SocketAddr, cause: io::Error },
     #[error("cannot accept WebSockets on {address}: {cause}; choose another WebSocketListen")]
     WebSocketListen { address: SocketAddr, cause: io::Error },
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Unlike the others, this one comes of a request that was applied.
     #[error(
-        "a classical private key is not post-quantum; set AllowClassic = true, or start with --allow-classic, to use one"
+        "the last key that was exported for {peer} still works, as no random key could take its place: {cause}; revoke it where it is used"
     )]
-    ClassicKey,
-    #[error(
-        "{0} is not the fingerprint of a post-quantum peer here; give the peer's whole public key, or set AllowClassic = true if it is a classical one"
-    )]
-    ClassicPeer(Fingerprint),
-    #[error("the daemon was started with --allow-classic; restart it without that")]
-    ClassicIsFixed,
-    #[error("there is no post-quantum peer {0} here; if it was just removed, try again")]
-    UnknownPeer(Fingerprint),
-    #[error("the key given for {0} does not have that fingerprint")]
-    WrongFingerprint(Fingerprint),
-    #[error("two peers would be named {0:?}; names must differ")]
-    DuplicateName(String),
-    #[error("peer {peer} has Via = {name}, but no other peer would have that Name")]
-    UnknownHub { peer: Fingerprint, name: String },
-    #[error(
-        "peer {0} is classical, so it can neither relay nor be relayed to; check Via and Relay"
-    )]
-    ClassicRelay(Fingerprint),
-    #[error("peer {0} may have at most {MAX_FALLBACKS} entries in Fallback")]
-    TooManyFallbacks(Fingerprint),
-    #[error("the MayReach of peer {0}: {1}")]
-    Reach(Fingerprint, ReachError),
-    #[error("an interface may have at most {MAX_PEERS} peers")]
-    TooManyPeers,
-    #[error("an interface may have at most {MAX_PREFIXES} allowed prefixes")]
-    TooManyPrefixes,
+    NotWithdrawn { peer: String, cause: String },
     #[error("the tunnel has stopped")]
     Stopped,
     #[error("cannot start the tunnel: {0}")]
@@ -69,13 +45,9 @@ impl Error {
             | Self::Metrics { cause, .. }
             | Self::WebSocketListen { cause, .. }
             | Self::System(cause) => cause.raw_os_error().unwrap_or(libc::EIO),
-            Self::ClassicKey | Self::ClassicPeer(_) | Self::ClassicIsFixed | Self::PortIsFixed => {
-                libc::EOPNOTSUPP
-            }
-            Self::WrongFingerprint(_) | Self::DuplicateName(_) => libc::EINVAL,
-            Self::UnknownHub { .. } | Self::ClassicRelay(_) | Self::Reach(..) => libc::EINVAL,
-            Self::TooManyFallbacks(_) | Self::TooManyPeers | Self::TooManyPrefixes => libc::E2BIG,
-            Self::UnknownPeer(_) => libc::ENOENT,
+            Self::Refused(refusal) => refusal.errno(),
+            Self::PortIsFixed => libc::EOPNOTSUPP,
+            Self::NotWithdrawn { .. } => libc::EIO,
             Self::Stopped => libc::ENODEV,
         }
     }

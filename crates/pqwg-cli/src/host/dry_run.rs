@@ -5,14 +5,14 @@ use std::iter::successors;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
+use pqwg_config::change::{Change, Difference};
 use pqwg_config::config::Key;
-use pqwg_config::text::{Change, Difference, differences};
 use pqwg_config::{PeerStatus, Status};
 use pqwg_control::Client;
 use pqwg_host::{Host, Preview};
 use pqwg_proto::IpNet;
 
-use super::{as_started, check_paths};
+use super::as_started;
 use crate::output;
 use crate::target::Target;
 
@@ -21,22 +21,20 @@ pub(super) fn dry_run(target: &Target) -> Result<()> {
     Client::connect(&target.name)?;
     let (host, target) = (Host::lock(&target.name)?, as_started(target));
     let config = target.load()?;
-    check_paths(&config)?;
-    let Preview { running, wanted, removed, added, .. } = host.preview(&config, &target.path)?;
+    let Preview { running, wanted, differences, removed, added, .. } =
+        host.preview(&config, &target.path)?;
     drop(host);
 
-    let changes = differences(&running, &wanted);
-    let mut lines: Vec<_> = changes.iter().map(describe).collect();
+    let mut lines: Vec<_> = differences.iter().map(describe).collect();
     lines.extend(removed.iter().map(|item| format!("- {item}")));
     lines.extend(added.iter().map(|item| format!("+ {item}")));
-    lines.extend(cut_off(&running, &wanted, &changes));
+    lines.extend(cut_off(&running, &wanted, &differences));
     output::line(if lines.is_empty() { "unchanged".into() } else { lines.join("\n") })
 }
 
-fn describe(Difference { peer, name, change, .. }: &Difference) -> String {
-    let label = name.clone().or(peer.map(|peer| peer.to_string()));
-    let subject = label.map_or("interface".into(), |label| format!("peer {label}"));
-    match change {
+fn describe(difference: &Difference) -> String {
+    let subject = difference.subject();
+    match &difference.change {
         Change::Added => format!("+ {subject}"),
         Change::Removed => format!("- {subject}"),
         Change::Settings(keys) => format!("~ {subject}: {}", output::join(keys, ", ")),

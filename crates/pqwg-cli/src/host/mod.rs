@@ -6,13 +6,11 @@ mod dry_run;
 mod reload;
 mod up;
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 pub(crate) use down::{Args as DownArgs, down, recover};
-use pqwg_config::MAX_FALLBACKS;
 use pqwg_config::config::{Config, PeerConfig};
 use pqwg_edit::Turn;
 pub(crate) use reload::reload;
@@ -49,32 +47,11 @@ pub(crate) fn run_reload(ReloadArgs { dry_run, interface }: &ReloadArgs) -> Resu
 pub(crate) fn check(target: &Target) -> Result<()> {
     let config = target.load()?;
     pqwg_host::check(&target.name, &config, &target.path)?;
-    check_paths(&config)?;
+    config.check()?;
     config.interface.user.as_deref().map(pqwg_daemon::program::check_user).transpose()?;
     config.peers.iter().for_each(warn_of_expiry);
     let peers = output::count(config.peers.len() as u64, "peer");
     output::line(format_args!("{} is valid, with {peers}", target.path.display()))
-}
-
-/// Refuses what the daemon would, and the parser cannot, since it also reads parts of configs.
-pub(crate) fn check_paths(config: &Config) -> Result<()> {
-    let is_post_quantum = |peer: &PeerConfig| peer.public_key.protocol().is_post_quantum();
-    let hubs = config.peers.iter().filter(|peer| is_post_quantum(peer));
-    let hubs: HashSet<_> = hubs.filter_map(|peer| peer.name.as_ref()).collect();
-    for peer in &config.peers {
-        let fault = if peer.fallback.len() > MAX_FALLBACKS {
-            format!("has more than {MAX_FALLBACKS} entries in Fallback")
-        } else if (peer.via.is_some() || peer.relay == Some(true)) && !is_post_quantum(peer) {
-            "is classical, so it can have neither Via nor Relay".into()
-        } else if peer.via.as_ref().is_some_and(|via| peer.via == peer.name || !hubs.contains(via))
-        {
-            "has a Via that names no other post-quantum peer".into()
-        } else {
-            continue;
-        };
-        bail!("peer {} {fault}", label(peer));
-    }
-    Ok(())
 }
 
 /// Warns of a peer that has expired, or will within a week.

@@ -158,8 +158,8 @@ impl<'a> Server<'a> {
     /// Writes an edit, and remembers the addresses that it frees.
     pub(super) fn write(&self, edited: Edited) -> Result<Config> {
         // A fault that the file had already must not hold up a new limit.
-        if host::check_paths(&self.file.config).is_ok() {
-            host::check_paths(&edited.config).context("that would spoil the config")?;
+        if self.file.config.check().is_ok() {
+            edited.config.check().context("that would spoil the config")?;
         }
         let hosts = |config: &Config| -> HashSet<_> {
             let prefixes = config.peers.iter().flat_map(|peer| &peer.allowed_ips);

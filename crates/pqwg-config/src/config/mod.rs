@@ -16,7 +16,6 @@ mod repeats;
 mod tests;
 pub mod value;
 
-use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
@@ -33,11 +32,11 @@ pub use line::{Line, Section};
 use parser::{KnownKeys, parse};
 pub use value::{AnyPrivateKey, validate_name};
 
+use crate::change::{Refusal, State};
 pub use crate::settings::table::Key;
 use crate::settings::table::*;
 use crate::{
-    InterfaceSetup, Mode, PeerChange, PeerSetup, PeerStatus, PrefixChange, PskSource, Request,
-    Status,
+    Mode, PeerChange, PeerSetup, PeerStatus, PrefixChange, PskSource, Request, Status, words,
 };
 
 /// A checked config file.
@@ -168,21 +167,25 @@ impl Config {
 
     /// The part of the file that the daemon applies: keys, port, mark and peers.
     pub fn to_request(&self, mode: Mode) -> Request {
-        let peers = self.running_peers().map(|peer| peer.to_change()).collect();
+        let mut peers: Vec<_> = self.running_peers().map(|peer| peer.to_change()).collect();
+        // A replaced peer keeps its limits unless it is told, but a file of ours means what it says.
+        for change in peers.iter_mut().filter(|_| mode == Mode::ReplacePeers) {
+            change.may_reach.get_or_insert_default();
+            change.expires.get_or_insert_default();
+        }
         Request { peers, ..self.interface.to_request(mode) }
+    }
+
+    /// Refuses what an interface would, and parsing cannot, since it also reads parts of configs.
+    pub fn check(&self) -> Result<(), Refusal> {
+        State::default().plan(self.to_request(Mode::Sync)).map(drop)
     }
 
     /// The status of an interface that has just been given this config.
     pub fn to_status(&self) -> Status {
-        let mut setup = InterfaceSetup::default();
-        setup.update(&mut self.interface.to_request(Mode::Sync));
-        let mut peers: Vec<_> = self.running_peers().map(|peer| peer.to_status()).collect();
-        // A prefix that two peers name goes to the later one.
-        let mut taken = HashSet::new();
-        for peer in peers.iter_mut().rev() {
-            peer.allowed_ips.retain(|&prefix| taken.insert(prefix));
-        }
-        Status { peers, ..setup.to_status() }
+        let mut state = State::default();
+        state.commit(&state.plan_unchecked(self.to_request(Mode::Sync)));
+        state.to_status()
     }
 }
 
@@ -197,9 +200,9 @@ impl InterfaceConfig {
 }
 
 impl PeerConfig {
-    /// What messages call it.
+    /// What to call it in a message.
     pub fn label(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.public_key.fingerprint().to_string())
+        words::label(&self.name, self.public_key.fingerprint())
     }
 
     /// The change that adds this peer, or gives it what the section says.
@@ -213,6 +216,7 @@ impl PeerConfig {
         };
         self.fill(&mut change, false);
         change.public_key_file.get_or_insert(None);
+        change.from_peers_file = self.is_shared.then_some(true);
         change
     }
 

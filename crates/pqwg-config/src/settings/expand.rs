@@ -172,14 +172,6 @@ macro_rules! change_struct {
                 None
             }
 
-            /// Stops asking for defaults that `running` has anyway, whose keys an older daemon
-            /// might refuse.
-            pub fn drop_needless_defaults(&mut self, running: &$status) {
-                $(self.$field.take_if(|new| {
-                    *new == running.$field && *new == form!($section $field).initial::<held!($shape $item)>()
-                });)*
-            }
-
             fn copy_entry(&mut self, setting: $crate::config::Key, from: &$status) {
                 $(if form!($section $field).is_written_under(setting) {
                     self.$field = Some(Clone::clone(&from.$field));
@@ -223,6 +215,14 @@ macro_rules! setup_struct {
 
             fn copy_to(&self, status: &mut $status) {
                 $(status.$field.clone_from(&self.$field);)*
+            }
+
+            fn copy_from(&mut self, status: &$status) {
+                $(self.$field.clone_from(&status.$field);)*
+            }
+
+            fn differing_entries(&self, other: &Self) -> impl Iterator<Item = Key> {
+                [$(form!($section $field).key_if(self.$field != other.$field)),*].into_iter().flatten()
             }
         }
     };

@@ -27,6 +27,10 @@ impl<T: Clone> Form<T> {
         self.written_under == Some(key)
     }
 
+    pub(crate) fn key_if(&self, condition: bool) -> Option<Key> {
+        self.written_under.filter(|_| condition)
+    }
+
     /// Takes the value of a config line, and gives the number of list entries in it.
     pub(crate) fn read<S: Slot<T>>(&self, slot: &mut S, text: &str) -> Result<usize, Cause> {
         let before = slot.values().len();

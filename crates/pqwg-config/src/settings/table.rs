@@ -19,8 +19,8 @@ pub(crate) use std::net::{IpAddr, SocketAddr};
 pub(crate) use std::path::PathBuf;
 
 pub(crate) use pqwg_proto::{
-    Cipher, ClassicPrivateKey, IpNet, PresharedKey, PrivateKey, Protocol, PublicKey, Reach,
-    RekeyAfter,
+    Cipher, ClassicPrivateKey, Fingerprint, IpNet, PresharedKey, PrivateKey, Protocol, PublicKey,
+    Reach, RekeyAfter,
 };
 
 use super::form::*;
@@ -89,6 +89,10 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
     reported {
         /// Whether the port was picked at random.
         [] listen_port_is_random: One<bool> = BOOLEAN.not_in_json();
+        /// Whether classical peers are allowed whatever a request says, as with `--allow-classic`.
+        [] allow_classic_is_fixed: One<bool> = BOOLEAN.not_in_json();
+        /// Post-quantum peers that stock `wg` has removed with a file that could not hold them.
+        [] displaced_peers: List<Fingerprint> = state::<Fingerprint>().not_in_json();
         /// Whether the mark is the automatic one.
         [] fwmark_is_automatic: One<bool> = BOOLEAN.not_in_json();
         /// Where the latest handshake came from that was for none of our keys. Anyone can forge that.
@@ -111,6 +115,8 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [Name] name: Optional<String> = text("NAME", value::name);
         /// The file that the public key came from, by absolute path, remembered only to be shown.
         [] public_key_file: Optional<PathBuf> = PATH.not_in_json();
+        /// Whether a `PeersFile` lists it, so that it is not for `SaveConfig` to add.
+        [] from_peers_file: One<bool> = BOOLEAN.not_in_json();
         /// Seconds between keepalives; 0 is off.
         [PersistentKeepalive] persistent_keepalive: One<u16> =
             literal("SECONDS|off", value::keepalive)

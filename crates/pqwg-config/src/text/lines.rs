@@ -197,6 +197,13 @@ impl Lines {
     }
 }
 
+/// A peer's settings, with the endpoint that it was given and not the one that it has roamed to.
+pub fn as_configured(peer: &PeerStatus) -> Lines {
+    let mut lines = Lines::of_peer(peer).without(Key::Endpoint);
+    lines.put_some(Key::Endpoint, peer.configured_endpoint.as_ref());
+    lines
+}
+
 /// A config that loads to the state in `status`, which must hold whole keys.
 pub fn render(status: &Status) -> Result<SecretBuffer, Error> {
     let mut out = SecretBuffer::default();

@@ -1,12 +1,10 @@
 //! State written as the lines of a config, and compared line by line.
 
-mod compare;
 mod lines;
 
 use std::path::PathBuf;
 
-pub use compare::{Change, Difference, as_configured, differences};
-pub use lines::{Lines, render};
+pub use lines::{Lines, as_configured, render};
 
 use crate::config::Key;
 

@@ -8,7 +8,9 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use request::{Command, Decoder, drain_request, encode_request, encode_set_reply};
+pub use request::{
+    Command, Decoder, drain_request, encode_request, encode_set_reply, encode_set_warning,
+};
 pub use status::{StatusDecoder, encode_status};
 
 use crate::config::Cause;
@@ -47,6 +49,8 @@ pub enum ReplyLine<'a> {
     Errno(i32),
     /// A pqwg daemon's reason for an error.
     Error(&'a str),
+    /// What a request that was applied leaves for the operator to do.
+    Warning(&'a str),
     /// Any other.
     Other,
 }
@@ -60,6 +64,7 @@ impl<'a> ReplyLine<'a> {
                 number.parse().map(i32::saturating_abs).map_or(Self::Other, Self::Errno)
             }
             Ok(("error", message)) => Self::Error(message),
+            Ok(("warning", message)) => Self::Warning(message),
             _ => Self::Other,
         }
     }

@@ -60,7 +60,10 @@ impl Decoder {
     fn take(&mut self, line: &[u8]) -> Result<(), Cause> {
         match (&mut self.message, field::split(line)?) {
             (None, ("get", "1")) => self.message = Some(Ok(Command::Get { public_keys: false })),
-            (None, ("set", "1")) => self.message = Some(Ok(Command::Set(Request::default()))),
+            (None, ("set", "1")) => {
+                let request = Request { is_from_wg: true, ..Request::default() };
+                self.message = Some(Ok(Command::Set(request)));
+            }
             (Some(Ok(Command::Get { public_keys })), ("whole_keys", text)) => {
                 *public_keys = field::flag(text)?;
             }
@@ -94,7 +97,7 @@ impl Decoder {
 /// Like `set_peer`, gives the number of entries added to lists.
 fn set_interface(request: &mut Request, key: &str, text: &str) -> Result<usize, Cause> {
     match key {
-        _ if key == DIALECT.0 => field::dialect(text)?,
+        _ if key == DIALECT.0 => request.is_from_wg = field::dialect(text).and(Ok(false))?,
         "automatic_fwmark" => request.automatic_fwmark = Some(field::parse(text)?),
         "replace_peers" => request.mode = field::flag(text).and(Ok(Mode::ReplacePeers))?,
         "sync" => request.mode = field::flag(text).and(Ok(Mode::Sync))?,
@@ -167,7 +170,7 @@ fn chunks(
 fn interface_fields(request: &Request) -> Fields {
     let mut out = Fields::default();
     out.put("set", 1);
-    out.put(DIALECT.0, DIALECT.1);
+    out.put_some(DIALECT.0, (!request.is_from_wg).then_some(DIALECT.1));
     request.send(&mut out);
     out.put_some("automatic_fwmark", request.automatic_fwmark);
     out.put_flag("replace_peers", request.mode == Mode::ReplacePeers);
@@ -209,6 +212,15 @@ pub fn encode_set_reply(result: Result<(), (i32, &str)>) -> String {
     // `wg` wants the number negative, and its older versions want it first.
     out.put("errno", result.map_or_else(|(errno, _)| -errno.saturating_abs().max(1), |()| 0));
     out.put_some("error", result.err().map(|(_, message)| message));
+    out.end_message();
+    std::mem::take(&mut *out.into_text())
+}
+
+/// The reply to a `set` that was applied, but leaves something for the operator to do.
+pub fn encode_set_warning(warning: &str) -> String {
+    let mut out = Fields::default();
+    out.put("errno", 0);
+    out.put("warning", warning);
     out.end_message();
     std::mem::take(&mut *out.into_text())
 }

@@ -50,7 +50,9 @@ fn peer_fields(peer: &PeerStatus, public_keys: bool) -> Fields {
     out.put("suite", peer.protocol);
     out.put_some("whole_key", peer.public_key.as_ref().filter(|_| public_keys));
     peer.send(&mut out);
-    out.put_key("preshared_key", peer.psk.as_ref().map(PresharedKey::as_bytes));
+    // `wg` would hand a key back, and it would take the place of the file or command that gave it.
+    let key = if peer.psk_source.is_fetched() { "fetched_preshared_key" } else { "preshared_key" };
+    out.put_key(key, peer.psk.as_ref().map(PresharedKey::as_bytes));
     out.put_outside_psk(&peer.psk_source);
     out.put("protocol_version", 1);
     let handshake = peer.latest_handshake.unwrap_or_default();
@@ -132,6 +134,7 @@ fn read_peer(peer: &mut PeerStatus, key: &str, text: &str) -> Result<usize, Caus
             peer.psk = field::secret(text, PresharedKey::from_bytes)?;
             peer.psk_source = peer.psk.clone().map_or(PskSource::None, PskSource::Key);
         }
+        "fetched_preshared_key" => peer.psk = field::secret(text, PresharedKey::from_bytes)?,
         "preshared_key_file" => peer.psk_source = PskSource::File(text.into()),
         "preshared_key_command" => peer.psk_source = PskSource::Command(text.into()),
         "last_handshake_time_sec" => {

@@ -10,9 +10,9 @@ mod text;
 use std::collections::{HashMap, HashSet};
 
 use blake2::{Blake2s256, Digest as _};
+use pqwg_config::change::{Change, differences};
 use pqwg_config::config::{Config, Key};
-use pqwg_config::text::as_configured;
-use pqwg_config::text::{Change, Lines, differences};
+use pqwg_config::text::{Lines, as_configured};
 use pqwg_config::{PeerChange, Request, Status};
 use pqwg_proto::Fingerprint;
 

@@ -8,8 +8,8 @@
 //!
 //! `OWNER` is `interface` or a peer's fingerprint.
 
+use pqwg_config::change::Change;
 use pqwg_config::config::Key;
-use pqwg_config::text::Change;
 
 use super::{Baseline, Digest, Digests, HookChange, Owner};
 

@@ -1,11 +1,12 @@
 //! What a reload would do.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use pqwg_config::change::{Difference, State};
 use pqwg_config::config::Config;
-use pqwg_config::{InterfaceSetup, Mode, PeerSetup, PrefixChange, Request, Status};
-use pqwg_control::Client;
+use pqwg_config::{Mode, Status};
+use pqwg_control::{Client, ClientError};
 
 use super::reload::with_running_keys;
 use super::{plan, require_key};
@@ -20,6 +21,8 @@ pub struct Preview {
     pub running: Status,
     /// The settings that it would have.
     pub wanted: Status,
+    /// How the two differ.
+    pub differences: Vec<Difference>,
     /// What the host would lose, in words.
     pub removed: Vec<String>,
     /// What the host would gain, in words.
@@ -31,7 +34,7 @@ impl Host {
     pub fn preview(&self, config: &Config, path: &Path) -> Result<Preview, Error> {
         let mut client = Client::connect(&self.name)?;
         require_key(config, path)?;
-        let running = client.status(true)?;
+        let running = client.status(false)?;
         let mut request = with_running_keys(config.to_request(Mode::Sync), config, &mut client)?;
         let (mut before, mut after) = Default::default();
         if let Some(current) = &self.current {
@@ -43,34 +46,15 @@ impl Host {
         }
         let only_in = |one: &BTreeSet<String>, other| one.difference(other).cloned().collect();
         let (removed, added) = (only_in(&before, &after), only_in(&after, &before));
-        Ok(Preview { wanted: outcome(request, &running), running, removed, added })
+        let mut state = State::of(&running);
+        let change = state.plan(request).map_err(|refusal| ClientError::Refused {
+            errno: refusal.errno(),
+            message: refusal.to_string(),
+        })?;
+        state.commit(&change);
+        let (wanted, differences) = (state.to_status(), change.differences());
+        Ok(Preview { running, wanted, differences, removed, added })
     }
-}
-
-/// The settings that a request in [`Mode::Sync`] leaves.
-fn outcome(mut request: Request, running: &Status) -> Status {
-    let keys =
-        running.peers.iter().filter_map(|it| Some((it.fingerprint, it.public_key.as_ref()?)));
-    let (keys, mut taken): (HashMap<_, _>, _) = (keys.collect(), HashSet::new());
-    let mut peers = Vec::new();
-    // A prefix that two peers name goes to the later one.
-    for mut change in request.peers.drain(..).rev().filter(|change| !change.remove) {
-        let known = keys.get(&change.fingerprint).copied();
-        let Some(key) = change.public_key.as_ref().or(known).cloned() else { continue };
-        let mut setup = PeerSetup::new(key);
-        setup.update(&mut change);
-        let mut peer = setup.to_status();
-        peer.allowed_ips.extend(change.allowed_ips.iter().filter_map(|edit| match *edit {
-            PrefixChange::Add(prefix) => taken.insert(prefix).then_some(prefix),
-            PrefixChange::Remove(_) => None,
-        }));
-        peers.push(peer);
-    }
-    let mut setup = InterfaceSetup::default();
-    setup.update(&mut request);
-    let mut status = setup.to_status();
-    status.peers.extend(peers.into_iter().rev());
-    status
 }
 
 /// Leaves out what only follows from the rest, such as policy rules.

@@ -3,94 +3,104 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use pqwg_config::{CipherChoice, InterfaceSetup, Request};
-use pqwg_proto::{Fingerprint, Now, PublicKey};
+use pqwg_config::change::{PeerPlan, Plan};
+use pqwg_config::{CipherChoice, EndpointSpec, InterfaceSetup, PeerSetup, Request};
+use pqwg_proto::{Fingerprint, Now};
 
-use super::Control;
+use super::export::Withdrawals;
 use super::paths::PeerPaths;
 use super::peer::Peer;
-use super::plan::{Current, Plan, Planned};
 use super::psk::PskFeed;
+use super::{Control, audit};
 use crate::data::Sockets;
 use crate::{Error, sys};
 
 impl Control {
-    pub(super) fn apply(&mut self, request: Request) -> Result<(), Error> {
+    /// Replies once the request is in force, also in the VPNs to which keys are exported.
+    pub(super) fn answer(
+        &mut self,
+        request: Request,
+        reply: impl FnOnce(Result<(), Error>) + Send + 'static,
+    ) {
+        match self.apply(request) {
+            Ok(withdrawals) => withdrawals.then(reply),
+            Err(error) => reply(Err(error)),
+        }
+    }
+
+    fn apply(&mut self, mut request: Request) -> Result<Withdrawals, Error> {
         let probed = request.peers.iter().filter(|change| change.probe);
         let mut probed: Vec<_> = probed.map(|change| change.fingerprint).collect();
-        let Self { device, settings, peers, names, always_allow_classic, .. } = &*self;
-        let (always_allow_classic, has_hubs) = (*always_allow_classic, !self.hubs.is_empty());
-        let plan = Plan::new(
-            Current { device, settings, peers, names, always_allow_classic, has_hubs },
-            request,
-        )?;
-        self.move_websocket_listener(&plan.settings, |this| this.move_listeners(&plan.settings))?;
-        self.log_changes(&plan);
-        probed.extend(self.successors(&plan));
+        self.drop_echoed_endpoints(&mut request);
+        let plan = self.state.plan(request)?;
+        let new = &plan.interface;
+        self.move_websocket_listener(new, |this| this.move_listeners(new))?;
 
         // Prefixes change hands in an order that gives each packet its old peer or its new one. But a
         // peer that starts afresh loses its prefixes for a moment, so packets must wait for that.
-        let starts_afresh = plan.peers.iter().any(|planned| planned.is_replaced)
-            || plan.settings.private_key != self.settings.private_key
-            || plan.settings.classic_private_key != self.settings.classic_private_key;
+        let starts_afresh = plan.peers.values().any(|peer| peer.is_replaced)
+            || new.private_key != self.state.interface.private_key
+            || new.classic_private_key != self.state.interface.classic_private_key;
         let brake = self.workers.brake();
         let pause = starts_afresh.then(|| brake.hold()).transpose().map_err(Error::System)?;
 
-        let now = sys::now();
-        self.settings = plan.settings;
-        self.device.allow_aes(now, self.settings.cipher == CipherChoice::Auto);
-        let (key, previous) = (&self.settings.private_key, &self.settings.previous_private_key);
-        self.device.set_private_keys(now, key.as_ref(), previous.as_ref());
-        self.device.set_classic_private_key(now, self.settings.classic_private_key.as_ref());
-
-        // Names may pass from one peer to another, so all are released before any is taken.
-        for peer in plan
-            .peers
-            .iter()
-            .map(|planned| planned.configured.key.fingerprint())
-            .chain(plan.removed.iter().copied())
-        {
-            if let Some(name) =
-                self.peers.get_mut(&peer).and_then(|peer| peer.configured.name.take())
-            {
-                self.names.remove(&name);
-            }
+        audit::log(&plan);
+        probed.extend(self.successors(&plan));
+        self.state.commit(&plan);
+        let (now, withdrawals) = (sys::now(), self.end_exports(&plan));
+        self.device.allow_aes(now, new.cipher == CipherChoice::Auto);
+        let (key, previous) = (new.private_key.as_ref(), new.previous_private_key.as_ref());
+        self.device.set_private_keys(now, key, previous);
+        self.device.set_classic_private_key(now, new.classic_private_key.as_ref());
+        plan.staying().for_each(|(new, peer)| self.set_peer(now, new.clone(), peer, &withdrawals));
+        plan.prefixes.iter().for_each(|it| self.device.set_allowed_ip(it.prefix, it.to));
+        for id in plan.removed().map(|peer| peer.fingerprint) {
+            self.device.remove_peer(id);
+            self.set_websockets(id, &[]);
+            self.peers.remove(&id);
         }
-        plan.peers.into_iter().for_each(|planned| self.set_peer(now, planned));
-        plan.prefixes
-            .into_iter()
-            .for_each(|(prefix, owner)| self.device.set_allowed_ip(prefix, owner));
-        // A new private key may be that of a peer.
-        let ourselves: Vec<_> = self.device.public_keys().map(PublicKey::fingerprint).collect();
-        plan.removed.into_iter().chain(ourselves).for_each(|peer| self.remove_peer(peer));
-        self.set_hubs(now, plan.hubs);
+        self.set_hubs(now, self.state.hubs().collect());
         drop(pause);
         probed.into_iter().for_each(|peer| self.device.probe(now, peer));
         self.log_port();
-        Ok(())
+        Ok(withdrawals)
+    }
+
+    /// `wg` hands back the address that it was shown. That must not take the place of the host name,
+    /// or of the first among several paths, that led to it.
+    fn drop_echoed_endpoints(&self, request: &mut Request) {
+        for change in request.peers.iter_mut().filter(|_| request.is_from_wg) {
+            let id = change.fingerprint;
+            if self.state.peer(id).is_some_and(|peer| peer.finds_its_address()) {
+                let shown = self.device.peer(sys::now(), id).and_then(|info| info.endpoint);
+                change
+                    .endpoint
+                    .take_if(|it| Some(&*it) == shown.map(EndpointSpec::Address).as_ref());
+            }
+        }
     }
 
     /// New peers at the endpoint of a connected one that goes: the same machine, with a rotated key.
     /// It cannot know that we have moved until it gets a handshake.
     fn successors(&self, plan: &Plan) -> Vec<Fingerprint> {
-        let is_connected = |&&id: &&Fingerprint| {
-            self.device.peer(sys::now(), id).is_some_and(|info| info.session_age.is_some())
-        };
-        let gone = plan.removed.iter().filter(is_connected).filter_map(|id| self.peers.get(id));
-        let left: BTreeSet<_> =
-            gone.filter_map(|peer| Some(peer.configured.endpoint.as_ref()?.to_string())).collect();
-        let planned = plan.peers.iter().map(|it| &it.configured).filter(|_| !left.is_empty());
-        planned
-            .filter(|peer| peer.endpoint.as_ref().is_some_and(|it| left.contains(&it.to_string())))
-            .map(|peer| peer.key.fingerprint())
-            .filter(|id| !self.peers.contains_key(id))
+        let endpoint = |peer: &PeerSetup| peer.endpoint.as_ref().map(EndpointSpec::to_string);
+        let connected = plan.removed().filter(|peer| {
+            let info = self.device.peer(sys::now(), peer.fingerprint);
+            info.is_some_and(|info| info.session_age.is_some())
+        });
+        let left: BTreeSet<_> = connected.filter_map(|peer| endpoint(peer)).collect();
+        let added = plan.peers.values().filter(|peer| peer.old.is_none() && !left.is_empty());
+        (added.filter_map(|peer| peer.new.as_ref()))
+            .filter(|peer| endpoint(peer).is_some_and(|it| left.contains(&it)))
+            .map(|peer| peer.fingerprint)
             .collect()
     }
 
     /// The random port that a tunnel starts on is of no interest until there is a key to use it with.
     fn log_port(&mut self) {
         let port = self.sockets.port();
-        let matters = self.settings.listen_port != 0 || self.device.public_keys().next().is_some();
+        let matters =
+            self.state.interface.listen_port != 0 || self.device.public_keys().next().is_some();
         if matters && self.logged_port.replace(port) != Some(port) {
             log::info!("listening on UDP port {port}");
         }
@@ -98,7 +108,7 @@ impl Control {
 
     /// Changes the port, the mark and the metrics address, all or none.
     fn move_listeners(&mut self, new: &InterfaceSetup) -> Result<(), Error> {
-        let (old, port) = (&self.settings, new.listen_port);
+        let (old, port) = (&self.state.interface, new.listen_port);
         let keeps_port = port == self.sockets.port()
             || (port == 0 && (old.listen_port == 0 || !self.owns_socket));
         let sockets = match (keeps_port, self.owns_socket) {
@@ -126,7 +136,7 @@ impl Control {
             && moves_metrics
             && let Err(error) = self.metrics.listen(&*self.privileged, old_metrics)
         {
-            self.settings.metrics_listen = None;
+            self.state.interface.metrics_listen = None;
             log::warn!("{error}");
         }
         result?;
@@ -142,42 +152,34 @@ impl Control {
     fn set_peer(
         &mut self,
         now: Now,
-        Planned { configured, is_replaced, resets_endpoint, .. }: Planned,
+        configured: Arc<PeerSetup>,
+        plan: &PeerPlan,
+        withdrawals: &Withdrawals,
     ) {
-        let id = configured.key.fingerprint();
-        if is_replaced {
-            self.remove_peer(id);
+        let id = configured.fingerprint;
+        let mut old = self.peers.remove(&id);
+        // Even a replaced peer still has the key that was last exported.
+        let exporter = old.as_mut().and_then(|old| old.exporter.take());
+        let exporter = self.exporter_for(&configured, exporter, withdrawals);
+        if plan.is_replaced {
+            self.device.restart_peer(now, id);
+            self.set_websockets(id, &[]);
         }
-        self.names.extend(configured.name.clone());
-        let mut peer = Box::new(Peer {
-            configured,
-            paths: PeerPaths::default(),
-            psk_feed: None,
-            exporter: None,
-        });
-        let (mut new_psk_source, mut former_endpoint) = (true, Some(Vec::new()));
-        if let Some(old) = self.peers.remove(&id) {
-            new_psk_source = old.configured.psk != peer.configured.psk;
+        let mut peer =
+            Box::new(Peer { configured, paths: PeerPaths::default(), psk_feed: None, exporter });
+        let mut former_endpoint = Some(Vec::new());
+        if let Some(old) = old.filter(|_| !plan.is_replaced) {
             let endpoint = old.configured.endpoint.as_ref();
-            let is_new = resets_endpoint || endpoint != peer.configured.endpoint.as_ref();
+            let is_new = plan.resets_endpoint || endpoint != peer.configured.endpoint.as_ref();
             former_endpoint = is_new.then(|| old.paths.addresses(endpoint));
-            (peer.paths, peer.psk_feed, peer.exporter) = (old.paths, old.psk_feed, old.exporter);
+            peer.paths = old.paths;
+            peer.psk_feed = old.psk_feed.filter(|_| old.configured.psk == peer.configured.psk);
         }
-        peer.exporter = self.exporter_for(&peer.configured, peer.exporter.take());
-        if new_psk_source {
-            peer.psk_feed =
-                PskFeed::start(&peer.configured, self.handle.clone(), self.privileged.clone());
-        }
-        self.device.set_peer(now, &peer.configured.key, &peer.settings());
+        peer.psk_feed = peer.psk_feed.take().or_else(|| {
+            PskFeed::start(&peer.configured, self.handle.clone(), self.privileged.clone())
+        });
+        peer.update(&mut self.device, now);
         self.set_paths(now, &mut peer, former_endpoint);
         self.peers.insert(id, peer);
-    }
-
-    fn remove_peer(&mut self, peer: Fingerprint) {
-        self.device.remove_peer(peer);
-        self.set_websockets(peer, &[]);
-        if let Some(name) = self.peers.remove(&peer).and_then(|peer| peer.configured.name) {
-            self.names.remove(&name);
-        }
     }
 }

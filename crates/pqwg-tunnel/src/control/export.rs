@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use log::Level;
+use pqwg_config::change::Plan;
 use pqwg_config::{PeerSetup, PeerStatus};
 use pqwg_proto::{Fingerprint, PeerInfo, PresharedKey, Psk};
-use tokio::sync::watch;
-use tokio::task::Id;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{Id, JoinSet};
 use tokio::time::timeout;
 
 use super::handle::Task;
 use super::{Control, Handle, Message};
 use crate::parts::Privileged;
-use crate::sys;
+use crate::{Error, sys};
 
 /// The pause after a failure doubles from the first to the last. A new key ends it.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -23,12 +24,17 @@ const LAST_PAUSE: Duration = Duration::from_secs(16);
 
 const FILE_TIME_LIMIT: Duration = Duration::from_secs(3);
 
+/// Long enough for a run of the command that is under way, and for one more.
+const WITHDRAWAL_TIME_LIMIT: Duration = Duration::from_secs(25);
+
 /// By this age a session has had the peer's Offer, if it will ever.
 const OFFER_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Exporter {
     task: Task,
     wanted: watch::Sender<Delivery>,
+    /// How the last delivery of all went.
+    end: oneshot::Receiver<Result<(), String>>,
     latest: Option<u64>,
     failure: Option<String>,
 }
@@ -41,6 +47,15 @@ struct Delivery {
     key: Option<PresharedKey>,
     /// Unix time. `None` for a key that was made up in order to withdraw the last.
     agreed_at: Option<u64>,
+    /// No key will follow.
+    is_last: bool,
+}
+
+/// The random keys that are on their way to the files and commands which a request has given up.
+pub(super) struct Withdrawals {
+    tasks: JoinSet<Result<(), Error>>,
+    /// Each task holds a receiver.
+    under_way: watch::Sender<()>,
 }
 
 /// The time at which the key that was handed over had been agreed, or else why it was not.
@@ -74,9 +89,64 @@ impl Exporter {
     }
 }
 
+impl Withdrawals {
+    /// Calls `reply` when all have arrived or failed.
+    pub(super) fn then(self, reply: impl FnOnce(Result<(), Error>) + Send + 'static) {
+        if self.tasks.is_empty() {
+            return reply(Ok(()));
+        }
+        tokio::spawn(async { reply(self.tasks.join_all().await.into_iter().collect()) });
+    }
+}
+
 impl Control {
+    /// Leaves a random key wherever a peer's keys stop going, since the peer knows the last one.
+    /// Call it before the plan is carried out.
+    pub(super) fn end_exports(&mut self, plan: &Plan) -> Withdrawals {
+        let mut withdrawals = Withdrawals { tasks: JoinSet::new(), under_way: Default::default() };
+        for (id, planned) in &plan.peers {
+            let Some(peer) = self.peers.get_mut(id) else { continue };
+            let (old, new) = (peer.configured.clone(), planned.new.as_ref());
+            let stays = new.is_some_and(|new| {
+                [&None, &new.export_key_file].contains(&&old.export_key_file)
+                    && [&None, &new.export_key_command].contains(&&old.export_key_command)
+            });
+            let Some(exporter) = peer.exporter.take_if(|_| !stays) else { continue };
+            let Exporter { task, wanted, end, .. } = exporter;
+            let last = wanted.borrow().clone();
+            let published = random_key().map(|key| {
+                let key = Some(key);
+                wanted.send_replace(Delivery {
+                    key,
+                    agreed_at: None,
+                    is_last: true,
+                    ..last.clone()
+                })
+            });
+            let (under_way, peer) = (withdrawals.under_way.subscribe(), old.label());
+            withdrawals.tasks.spawn(async move {
+                let _kept = (task, wanted, under_way);
+                let end = async { published.and(Ok(end))?.await.map_err(|it| it.to_string())? };
+                let end = timeout(WITHDRAWAL_TIME_LIMIT, end).await;
+                end.unwrap_or(Err("it hangs".into()))
+                    .inspect(|()| log::info!("peer {peer}: key withdrawn"))
+                    .map_err(|cause| Error::NotWithdrawn { peer, cause })
+                    .inspect_err(|error| log::warn!("{error}"))
+            });
+            let successor = new.and_then(|new| self.exporter_for(new, None, &withdrawals));
+            successor.iter().zip(last.key).for_each(|(it, key)| it.publish(key, last.agreed_at));
+            self.peers.entry(*id).and_modify(|peer| peer.exporter = successor);
+        }
+        withdrawals
+    }
+
     /// Makes a peer's exporter follow its settings. A new file or command gets the last key at once.
-    pub(super) fn exporter_for(&self, peer: &PeerSetup, old: Option<Exporter>) -> Option<Exporter> {
+    pub(super) fn exporter_for(
+        &self,
+        peer: &PeerSetup,
+        old: Option<Exporter>,
+        withdrawals: &Withdrawals,
+    ) -> Option<Exporter> {
         let (file, command) = (peer.export_key_file.clone(), peer.export_key_command.clone());
         if file.is_none() && command.is_none() {
             return None;
@@ -84,13 +154,14 @@ impl Control {
         let exporter = old.unwrap_or_else(|| {
             let (wanted, receiver) = watch::channel(Delivery::default());
             let (control, privileged) = (self.handle.clone(), self.privileged.clone());
-            let courier = Courier { peer: peer.key.fingerprint(), control, privileged };
-            Exporter {
-                task: Task::spawn(courier.run(receiver)),
-                wanted,
-                latest: None,
-                failure: None,
-            }
+            let courier = Courier { peer: peer.fingerprint, control, privileged };
+            let (withdrawing, (ended, end)) = (withdrawals.under_way.clone(), oneshot::channel());
+            let task = Task::spawn(async move {
+                // Its file or command may have been another's, whose random key must come first.
+                withdrawing.closed().await;
+                let _ = ended.send(courier.run(receiver).await);
+            });
+            Exporter { task, wanted, end, latest: None, failure: None }
         });
         exporter.wanted.send_if_modified(|wanted| {
             let new = Delivery { file, command, ..wanted.clone() };
@@ -109,9 +180,8 @@ impl Control {
     /// Replaces the last key by one that the peer lacks, since a peer that is cut off is no outage.
     pub(super) fn withdraw_export(&mut self, id: Fingerprint) {
         let Some(exporter) = self.exporter(id) else { return };
-        let mut bytes = zeroize::Zeroizing::new([0; 32]);
-        match getrandom::fill(&mut *bytes) {
-            Ok(()) => exporter.publish(PresharedKey::from_bytes(*bytes), None),
+        match random_key() {
+            Ok(key) => exporter.publish(key, None),
             Err(error) => {
                 self.log_peer(Level::Warn, id, format_args!("cannot withdraw its key: {error}"));
             }
@@ -142,14 +212,24 @@ impl Control {
     }
 }
 
+fn random_key() -> Result<PresharedKey, String> {
+    let mut bytes = zeroize::Zeroizing::new([0; 32]);
+    getrandom::fill(&mut *bytes).map_err(|error| error.to_string())?;
+    Ok(PresharedKey::from_bytes(*bytes))
+}
+
 impl Courier {
-    async fn run(self, mut wanted: watch::Receiver<Delivery>) {
+    /// Ends with the last delivery. A request waits for that one, so it is tried at most twice.
+    async fn run(self, mut wanted: watch::Receiver<Delivery>) -> Result<(), String> {
         while wanted.changed().await.is_ok() {
             let mut pause = FIRST_PAUSE;
             loop {
                 let delivery = wanted.borrow_and_update().clone();
                 let Some(key) = &delivery.key else { break };
                 let result = self.deliver(&delivery, key).await;
+                if delivery.is_last && (result.is_ok() || pause > FIRST_PAUSE) {
+                    return result;
+                }
                 self.report(result.clone().map(|()| delivery.agreed_at));
                 if result.is_ok() {
                     break;
@@ -158,13 +238,15 @@ impl Courier {
                 pause = LAST_PAUSE.min(2 * pause);
             }
         }
+        Ok(())
     }
 
     /// The file comes first, so that the command may tell a program to read it.
     async fn deliver(&self, delivery: &Delivery, key: &PresharedKey) -> Result<(), String> {
+        let mut written = Ok(());
         if let Some(path) = &delivery.file {
             let mut write = self.privileged.write_exported_key(self.peer, path, key);
-            let result = match timeout(FILE_TIME_LIMIT, &mut write).await {
+            written = match timeout(FILE_TIME_LIMIT, &mut write).await {
                 Ok(result) => result,
                 // It cannot be cancelled, and a newer key must not overtake it.
                 Err(_) => {
@@ -172,13 +254,14 @@ impl Courier {
                     write.await
                 }
             };
-            result.map_err(|error| error.to_string())?;
         }
-        if let Some(command) = &delivery.command {
+        // A withdrawal goes wherever it can.
+        let goes_on = written.is_ok() || delivery.agreed_at.is_none();
+        if let Some(command) = delivery.command.as_ref().filter(|_| goes_on) {
             let run = self.privileged.run_export_command(self.peer, command, key);
             run.await.map_err(|error| error.to_string())?;
         }
-        Ok(())
+        written.map_err(|error| error.to_string())
     }
 
     fn report(&self, outcome: Outcome) {

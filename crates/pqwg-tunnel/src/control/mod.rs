@@ -8,20 +8,19 @@ mod handle;
 mod metrics;
 mod paths;
 mod peer;
-mod plan;
 mod psk;
 mod report;
 mod resolve;
 mod routes;
 mod websockets;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use pqwg_config::InterfaceSetup;
+use pqwg_config::change::State;
 use pqwg_proto::{Device, Fingerprint, Outcome, Output, Transmit};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -44,9 +43,8 @@ const TURN: usize = 128;
 
 pub(crate) struct Control {
     device: Device,
-    settings: InterfaceSetup,
+    state: State,
     peers: BTreeMap<Fingerprint, Box<Peer>>,
-    names: BTreeSet<String>,
     /// For each peer with a `Via`, the peer that it names.
     hubs: BTreeMap<Fingerprint, Fingerprint>,
     own_addresses: Option<Resolver>,
@@ -59,7 +57,6 @@ pub(crate) struct Control {
     privileged: Arc<dyn Privileged>,
     owns_socket: bool,
     offload: bool,
-    always_allow_classic: bool,
 
     jobs: JoinSet<Outcome>,
     handshake_threads: usize,
@@ -107,8 +104,9 @@ impl Control {
         let (handle, messages) = Handle::new();
         let stopper = handle.clone();
         let on_device_lost = move || stopper.send(Message::Stop);
-        let mut settings = InterfaceSetup::default();
-        settings.allow_classic = options.allow_classic;
+        let mut state = State::default();
+        state.interface.allow_classic = options.allow_classic;
+        state.interface.allow_classic_is_fixed = options.allow_classic;
         let workers = Workers::start(
             data,
             Tun { queues, framing, name },
@@ -122,9 +120,8 @@ impl Control {
         let tell = move |news| teller.send(Message::WebSocket(news));
         let control = Self {
             device,
-            settings,
+            state,
             peers: BTreeMap::new(),
-            names: BTreeSet::new(),
             hubs: BTreeMap::new(),
             own_addresses: None,
             websockets: WebSockets::new(workers.inlet(), privileged.clone(), tell),
@@ -135,7 +132,6 @@ impl Control {
             privileged,
             owns_socket: parts.owns_sockets,
             offload: options.offload,
-            always_allow_classic: options.allow_classic,
             jobs: JoinSet::new(),
             handshake_threads: options.handshake_threads,
             handle: handle.clone(),
@@ -171,7 +167,7 @@ impl Control {
                 }
                 () = self.metrics.serve(&self.handle) => {}
                 message = self.messages.recv() => match message {
-                    Some(Message::Apply(request, reply)) => reply(self.apply(*request)),
+                    Some(Message::Apply(request, reply)) => self.answer(*request, reply),
                     Some(Message::Status(reply)) => reply(self.status()),
                     Some(Message::Counters(after, reply)) => reply(self.counters(after)),
                     Some(Message::Resolved { peer, task, result }) => self.take_addresses(peer, task, result),

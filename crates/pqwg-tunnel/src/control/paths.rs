@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use log::Level;
-use pqwg_config::{EndpointSpec, FallbackSpec, MAX_FALLBACKS, PeerSetup};
+use pqwg_config::{EndpointSpec, FallbackSpec, PeerSetup};
 use pqwg_proto::{Fingerprint, Now, PathKind, PathSpec, PeerInfo};
 use tokio::task::Id;
 
 use super::peer::Peer;
 use super::resolve::{Found, Resolver};
 use super::{Control, Message};
-use crate::{Error, sys};
+use crate::sys;
 
 /// Of a name's addresses, so many are tried before the next fallback, and the rest after all.
 const ADDRESSES_IN_PLACE: usize = 2;
@@ -66,38 +66,11 @@ fn ways(peer: &PeerSetup) -> impl Iterator<Item = FallbackSpec> {
     peer.endpoint.clone().map(FallbackSpec::Udp).into_iter().chain(peer.fallback.iter().cloned())
 }
 
-/// Checks what one peer's own settings can get wrong.
-pub(super) fn check_peer(peer: &PeerSetup) -> Result<(), Error> {
-    if peer.fallback.len() > MAX_FALLBACKS {
-        Err(Error::TooManyFallbacks(peer.key.fingerprint()))
-    } else if (peer.relay || peer.via.is_some()) && !peer.key.protocol().is_post_quantum() {
-        Err(Error::ClassicRelay(peer.key.fingerprint()))
-    } else {
-        Ok(())
-    }
-}
-
-/// Each peer that has a `Via`, and the peer that it names.
-pub(super) fn hubs<'a>(
-    peers: impl Iterator<Item = &'a PeerSetup> + Clone,
-) -> Result<BTreeMap<Fingerprint, Fingerprint>, Error> {
-    let named = peers.clone().filter_map(|peer| Some((peer.name.as_ref()?, &peer.key)));
-    let named: BTreeMap<_, _> = named.collect();
-    let link = |(peer, via): (&PeerSetup, &String)| match named.get(via) {
-        Some(hub) if !hub.protocol().is_post_quantum() => {
-            Err(Error::ClassicRelay(hub.fingerprint()))
-        }
-        Some(&hub) if *hub != peer.key => Ok((peer.key.fingerprint(), hub.fingerprint())),
-        _ => Err(Error::UnknownHub { peer: peer.key.fingerprint(), name: via.clone() }),
-    };
-    peers.filter_map(|peer| Some((peer, peer.via.as_ref()?))).map(link).collect()
-}
-
 impl Control {
     /// Follows a peer's settings. If its endpoint is new, `former` has the old one's addresses,
     /// which stand in until a new name is resolved.
     pub(super) fn set_paths(&mut self, now: Now, peer: &mut Peer, former: Option<Vec<SocketAddr>>) {
-        let id = peer.configured.key.fingerprint();
+        let id = peer.configured.fingerprint;
         self.set_websockets(id, &peer.configured.fallback);
         let mut old = std::mem::take(&mut peer.paths.names);
         for way in ways(&peer.configured) {
@@ -250,7 +223,7 @@ impl Control {
                     last.extend(paths);
                 }
                 FallbackSpec::WebSocket(url) => {
-                    let id = self.websockets.id(peer.configured.key.fingerprint(), &url);
+                    let id = self.websockets.id(peer.configured.fingerprint, &url);
                     first.extend(id.map(PathSpec::WebSocket));
                 }
                 _ => {}

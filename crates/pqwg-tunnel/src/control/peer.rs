@@ -1,20 +1,29 @@
 //! What the daemon knows of a peer beyond the protocol core.
 
+use std::sync::Arc;
+
 use pqwg_config::{Expires, PeerSetup, PskSource};
-use pqwg_proto::{MayReach, PeerSettings, Psk};
+use pqwg_proto::{Device, MayReach, Now, PeerSettings, Psk};
 
 use super::export::Exporter;
 use super::paths::PeerPaths;
 use super::psk::PskFeed;
 
 pub(super) struct Peer {
-    pub(super) configured: PeerSetup,
+    pub(super) configured: Arc<PeerSetup>,
     pub(super) paths: PeerPaths,
     pub(super) psk_feed: Option<PskFeed>,
     pub(super) exporter: Option<Exporter>,
 }
 
 impl Peer {
+    /// Gives the core its settings. A tunnel's state comes of requests alone, so it has every key.
+    pub(super) fn update(&self, device: &mut Device, now: Now) {
+        if let Some(key) = &self.configured.public_key {
+            device.set_peer(now, key, &self.settings());
+        }
+    }
+
     pub(super) fn settings(&self) -> PeerSettings {
         let mut settings = PeerSettings::default();
         settings.psk = match &self.configured.psk {
@@ -40,9 +49,6 @@ impl Peer {
 
     /// What logs call it.
     pub(super) fn label(&self) -> String {
-        self.configured
-            .name
-            .clone()
-            .unwrap_or_else(|| self.configured.key.fingerprint().to_string())
+        self.configured.label()
     }
 }

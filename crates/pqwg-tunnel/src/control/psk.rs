@@ -71,7 +71,7 @@ impl PskFeed {
         control: Handle,
         privileged: Arc<dyn Privileged>,
     ) -> Option<Self> {
-        let reporter = Reporter { peer: peer.key.fingerprint(), control, privileged, last: None };
+        let reporter = Reporter { peer: peer.fingerprint, control, privileged, last: None };
         let channel = || watch::channel(News::now(false, peer.rekey_after));
         let (task, news) = match &peer.psk {
             PskSource::File(path) => {
@@ -176,7 +176,7 @@ async fn follow_command(command: String, mut news: watch::Receiver<News>, mut re
 impl Control {
     pub(super) fn use_psk(&mut self, id: Fingerprint) {
         if let Some(peer) = self.peers.get(&id) {
-            self.device.set_peer(sys::now(), &peer.configured.key, &peer.settings());
+            peer.update(&mut self.device, sys::now());
         }
     }
 

@@ -93,7 +93,7 @@ impl Control {
 
     pub(super) fn status(&self) -> Status {
         let (device, now) = (&self.device, sys::now());
-        let mut status = self.settings.to_status();
+        let mut status = self.state.interface_status();
         status.identities =
             device.public_keys().map(|key| (key.protocol(), key.fingerprint())).collect();
         status.listen_port = self.sockets.port();

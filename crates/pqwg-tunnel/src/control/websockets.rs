@@ -29,7 +29,8 @@ impl Control {
         new: &InterfaceSetup,
         rest: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let [from, to] = [&self.settings, new].map(|it| it.websocket_listen.zip(Some(it.mark())));
+        let [from, to] =
+            [&self.state.interface, new].map(|it| it.websocket_listen.zip(Some(it.mark())));
         if from == to {
             rest(self)?;
         } else {
@@ -37,7 +38,7 @@ impl Control {
             if result.is_err()
                 && let Err(error) = self.listen_for_websockets(from)
             {
-                self.settings.websocket_listen = None;
+                self.state.interface.websocket_listen = None;
                 log::warn!("{error}");
             }
             result?;

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::thread;
 use std::time::Duration;
 
+use pqwg_config::change::Refusal;
 use pqwg_config::{EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, Request};
 use pqwg_proto::{ClassicPrivateKey, Fingerprint, IpNet, PublicKey};
 use pqwg_tunnel::Error;
@@ -46,20 +47,23 @@ fn a_request_with_any_fault_changes_nothing() {
     assert!(matches!(error, Error::Metrics { .. }), "{error}");
     for name in ["old", "new"] {
         let error = refusal(&end, |request| request.peers.push(named(3, name)));
-        assert!(matches!(&error, Error::DuplicateName(which) if which == name), "{error}");
+        assert!(
+            matches!(&error, Error::Refused(Refusal::DuplicateName(which)) if which == name),
+            "{error}"
+        );
     }
     let error = refusal(&end, |request| request.peers.push(classic_peer(0)));
     assert!(error.to_string().contains("AllowClassic = true"), "{error}");
     let key = Some(Some(ClassicPrivateKey::from_bytes([5; 32])));
     let error = refusal(&end, |request| request.classic_private_key = key);
-    assert!(matches!(error, Error::ClassicKey), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::ClassicKey)), "{error}");
     let error = refusal(&end, |request| request.peers[0].public_key = Some(public_key(4)));
-    assert!(matches!(error, Error::WrongFingerprint(_)), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::WrongFingerprint(_))), "{error}");
     let error = refusal(&end, |request| {
         request.allow_classic = Some(true);
         (request.peers[0].public_key, request.peers[0].post_quantum) = (None, true);
     });
-    assert!(matches!(error, Error::UnknownPeer(_)), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::UnknownPeer(_))), "{error}");
     end.exchange(&other);
 }
 
@@ -70,12 +74,12 @@ fn a_request_past_a_limit_changes_nothing() {
         request.allow_classic = Some(true);
         request.peers.extend((0..MAX_PEERS - 1).map(classic_peer));
     });
-    assert!(matches!(error, Error::TooManyPeers), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::TooManyPeers)), "{error}");
 
     let hosts = (0..MAX_PREFIXES as u32).map(|bits| IpNet::V4(Ipv4Addr::from_bits(bits).into()));
     let error =
         refusal(&end, |request| request.peers[0].allowed_ips.extend(hosts.map(PrefixChange::Add)));
-    assert!(matches!(error, Error::TooManyPrefixes), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::TooManyPrefixes)), "{error}");
 }
 
 #[test]
@@ -124,7 +128,7 @@ fn classical_peers_must_go_before_they_can_be_disallowed() {
     })
     .unwrap();
     let error = refusal(&end, |request| request.allow_classic = Some(false));
-    assert!(matches!(error, Error::ClassicPeer(_)), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::ClassicPeer(_))), "{error}");
     end.apply(|request| request.mode = Mode::Sync).unwrap();
     assert!(!end.status().allow_classic);
 }
@@ -133,7 +137,7 @@ fn classical_peers_must_go_before_they_can_be_disallowed() {
 fn a_request_cannot_disallow_what_the_builder_allowed() {
     let end = End::build(1, |builder| builder.socket(loopback()).allow_classic(true));
     let error = refusal(&end, |request| request.allow_classic = Some(false));
-    assert!(matches!(error, Error::ClassicIsFixed), "{error}");
+    assert!(matches!(error, Error::Refused(Refusal::ClassicIsFixed)), "{error}");
     end.apply(|request| request.mode = Mode::Sync).unwrap();
     assert!(end.status().allow_classic);
 }

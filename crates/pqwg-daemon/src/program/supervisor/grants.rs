@@ -5,126 +5,77 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
-use pqwg_config::{Mode, PeerChange, PeerStatus, Request, Status};
+use pqwg_config::change::{Plan, State};
+use pqwg_config::{
+    EndpointSpec, InterfaceSetup, PeerSetup, PeerStatus, PskSource, Request, Status,
+};
 use pqwg_proto::Fingerprint;
 
 use crate::program::channel::Ticket;
 use crate::program::errand::Errand;
 
-/// It may hold more than the worker uses, such as the sources of a peer that has our own key.
+/// It may hold more than the worker uses, such as a peer that has our own key.
 #[derive(Clone, Default)]
 pub struct Grants {
     /// The port that is bound.
     pub port: u16,
-    listeners: Listeners,
-    peers: BTreeMap<Fingerprint, PeerGrants>,
+    /// Made by the same rules as the worker's, from the same requests.
+    state: State,
     tickets: BTreeMap<Ticket, Fingerprint>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Listeners {
-    /// 0 is random.
-    listen_port: u16,
-    fwmark: u32,
-    automatic_fwmark: u32,
-    metrics_listen: Option<SocketAddr>,
-    websocket_listen: Option<SocketAddr>,
-}
-
-#[derive(Clone, Default, PartialEq)]
-struct PeerGrants {
-    psk: Option<Errand>,
-    endpoint: Option<Errand>,
-    fallback: Vec<Errand>,
-    export_file: Option<Errand>,
-    export_command: Option<Errand>,
-    public_key_file: Option<PathBuf>,
 }
 
 /// What a request would change. It counts beside the grants until the worker has answered.
 pub struct Proposal {
-    listeners: Listeners,
-    forgets_peers: bool,
-    peers: BTreeMap<Fingerprint, PeerGrants>,
+    plan: Plan,
     tickets: BTreeMap<Ticket, Fingerprint>,
 }
 
 impl Grants {
-    /// Works out what `request` calls for.
-    pub fn propose(&self, request: &Request) -> Proposal {
-        let kept = match request.mode {
-            Mode::Sync => Listeners {
-                automatic_fwmark: self.listeners.automatic_fwmark,
-                ..Listeners::default()
-            },
-            _ => self.listeners,
-        };
-        let listeners = Listeners {
-            listen_port: request.listen_port.unwrap_or(kept.listen_port),
-            fwmark: request.fwmark.unwrap_or(kept.fwmark),
-            automatic_fwmark: request.automatic_fwmark.unwrap_or(kept.automatic_fwmark),
-            metrics_listen: request.metrics_listen.unwrap_or(kept.metrics_listen),
-            websocket_listen: request.websocket_listen.unwrap_or(kept.websocket_listen),
-        };
-
-        let (forgets_peers, mut peers) = (request.mode != Mode::Merge, BTreeMap::new());
-        for change in &request.peers {
-            let present = self.peers.get(&change.fingerprint).filter(|_| !forgets_peers);
-            let peer = peers.entry(change.fingerprint);
-            peer.or_insert_with(|| present.cloned().unwrap_or_default()).update(change);
-        }
-        let tickets = peers
-            .iter()
-            .flat_map(|(&id, peer)| peer.errands().map(move |errand| (errand.ticket(), id)))
-            .collect();
-        Proposal { listeners, forgets_peers, peers, tickets }
+    /// Works out what `request` calls for. Whether it is refused is for the worker to say.
+    pub fn propose(&self, request: Request) -> Proposal {
+        let plan = self.state.plan_unchecked(as_recorded(request));
+        let tickets = plan.staying().flat_map(|(peer, _)| tickets_of(peer)).collect();
+        Proposal { plan, tickets }
     }
 
     /// Takes on a request that the worker has applied.
-    pub fn accept(&mut self, mut proposal: Proposal) {
-        self.listeners = proposal.listeners;
-        if proposal.forgets_peers {
-            (self.peers, self.tickets) = Default::default();
-        }
-        for (id, peer) in proposal.peers {
-            for errand in self.peers.remove(&id).iter().flat_map(PeerGrants::errands) {
-                self.tickets.remove(&errand.ticket());
-            }
-            if peer != PeerGrants::default() {
-                self.peers.insert(id, peer);
-            }
-        }
-        self.tickets.extend(std::mem::take(&mut proposal.tickets));
+    pub fn accept(&mut self, Proposal { plan, tickets }: Proposal) {
+        let former = plan.peers.values().filter_map(|peer| peer.old.as_deref());
+        former.flat_map(tickets_of).for_each(|(ticket, _)| _ = self.tickets.remove(&ticket));
+        self.tickets.extend(tickets);
+        self.state.commit(&plan);
     }
 
     /// What a ticket stands for. Sockets are opened and marked only while a request is being applied.
     pub fn errand(&self, proposal: Option<&Proposal>, ticket: Ticket) -> Option<Errand> {
-        let among = |tickets: &BTreeMap<_, _>, peers: &BTreeMap<_, PeerGrants>| {
-            let peer = peers.get(tickets.get(&ticket)?)?;
-            peer.errands().find(|errand| errand.ticket() == ticket).cloned()
-        };
+        let is_it = |errand: &Errand| errand.ticket() == ticket;
         // It changes nothing, and tells the worker little that its packets do not.
-        if ticket == Errand::OwnAddresses.ticket() {
+        if is_it(&Errand::OwnAddresses) {
             return Some(Errand::OwnAddresses);
         }
-        among(&self.tickets, &self.peers).or_else(|| {
-            let Proposal { listeners: new, tickets, peers, .. } = proposal?;
-            // The old address is taken up again if the request fails halfway.
-            let addresses = [new.metrics_listen, self.listeners.metrics_listen];
-            [Errand::BindUdp(new.listen_port), Errand::Mark(new.mark())]
-                .into_iter()
-                .chain(addresses.into_iter().flatten().map(Errand::ListenTcp))
-                .chain([new, &self.listeners].into_iter().filter_map(Listeners::websocket))
-                .find(|errand| errand.ticket() == ticket)
-                .or_else(|| among(tickets, peers))
-        })
+        if let Some(&id) = self.tickets.get(&ticket) {
+            return errands_of(self.state.peer(id)?).find(is_it);
+        }
+        let Proposal { plan, tickets } = proposal?;
+        if let Some(id) = tickets.get(&ticket) {
+            return errands_of(plan.peers.get(id)?.new.as_ref()?).find(is_it);
+        }
+        // The old addresses are taken up again if the request fails halfway.
+        let (new, old) = (&plan.interface, &self.state.interface);
+        let sockets = [Errand::BindUdp(new.listen_port), Errand::Mark(new.mark())];
+        sockets.into_iter().chain(listeners_of(new)).chain(listeners_of(old)).find(is_it)
     }
 
     /// The mark for a connection that is made now.
     pub(super) fn mark(&self, proposal: Option<&Proposal>) -> u32 {
-        proposal.map_or(&self.listeners, |proposal| &proposal.listeners).mark()
+        proposal.map_or(&self.state.interface, |proposal| &proposal.plan.interface).mark()
+    }
+
+    /// Whether the operator has given this peer, or is giving it now.
+    pub fn has_peer(&self, proposal: Option<&Proposal>, id: Fingerprint) -> bool {
+        let proposed = proposal.and_then(|proposal| proposal.plan.peers.get(&id)?.new.as_ref());
+        self.state.peer(id).or(proposed).is_some()
     }
 
     /// Whether a status, or part of one, names no command, path, host, port or mark but the operator's.
@@ -136,72 +87,58 @@ impl Grants {
                 })
             })
         };
+        let given = &self.state.interface;
         [0, self.port].contains(&status.listen_port)
-            && [0, self.listeners.mark()].contains(&status.fwmark)
-            && serves(status.metrics_listen, self.listeners.metrics_listen)
-            && serves(status.websocket_listen, self.listeners.websocket_listen)
+            && [0, given.mark()].contains(&status.fwmark)
+            && serves(status.metrics_listen, given.metrics_listen)
+            && serves(status.websocket_listen, given.websocket_listen)
             && status.peers.iter().all(|peer| self.cover_peer(peer))
     }
 
     fn cover_peer(&self, peer: &PeerStatus) -> bool {
-        let (id, nothing) = (peer.fingerprint, PeerGrants::default());
-        let granted = self.peers.get(&id).unwrap_or(&nothing);
-        let endpoint = peer.configured_endpoint.as_ref();
-        [
-            Errand::for_psk(id, &peer.psk_source),
-            peer.export_key_file.clone().map(|path| Errand::WriteExportedKey(id, path)),
-            peer.export_key_command.clone().map(|command| Errand::RunExportCommand(id, command)),
-            endpoint.and_then(|it| Errand::for_endpoint(id, it)),
-        ]
-        .into_iter()
-        .flatten()
-        .chain(peer.fallback.iter().flat_map(|it| Errand::for_fallback(id, it)))
-        .all(|claimed| granted.errands().any(|errand| *errand == claimed))
-            && (peer.public_key_file.is_none() || peer.public_key_file == granted.public_key_file)
+        let given = self.state.peer(peer.fingerprint).map(|peer| &**peer);
+        let key_file = given.and_then(|peer| peer.public_key_file.as_ref());
+        let is_given = |claimed| given.into_iter().flat_map(errands_of).any(|it| it == claimed);
+        errands_of(&PeerSetup::of(peer)).all(is_given)
+            && peer.public_key_file.as_ref().is_none_or(|claimed| Some(claimed) == key_file)
     }
 }
 
-impl Listeners {
-    fn websocket(&self) -> Option<Errand> {
-        Some(Errand::ListenWebSocket(self.websocket_listen?, self.mark()))
+/// Leaves out secrets, and the long lists that grant nothing.
+fn as_recorded(mut request: Request) -> Request {
+    (request.private_key, request.previous_private_key) = (None, None);
+    request.classic_private_key = None;
+    for change in &mut request.peers {
+        (change.allowed_ips, change.may_reach) = (Vec::new(), None);
+        if let Some(psk @ PskSource::Key(_)) = &mut change.psk {
+            *psk = PskSource::None;
+        }
+        // Only the worker knows whether `wg` is handing back the address of a name, which then stays.
+        change.endpoint.take_if(|it| request.is_from_wg && matches!(it, EndpointSpec::Address(_)));
     }
-
-    fn mark(&self) -> u32 {
-        if self.fwmark == 0 { self.automatic_fwmark } else { self.fwmark }
-    }
+    request
 }
 
-impl PeerGrants {
-    fn update(&mut self, change: &PeerChange) {
-        if change.remove {
-            return *self = Self::default();
-        }
-        if let Some(source) = &change.psk {
-            self.psk = Errand::for_psk(change.fingerprint, source);
-        }
-        if let Some(endpoint) = &change.endpoint {
-            self.endpoint = Errand::for_endpoint(change.fingerprint, endpoint);
-        }
-        if let Some(fallback) = &change.fallback {
-            let errands = fallback.iter().map(|it| Errand::for_fallback(change.fingerprint, it));
-            self.fallback = errands.flatten().collect();
-        }
-        if let Some(path) = change.export_key_file.clone() {
-            self.export_file = path.map(|it| Errand::WriteExportedKey(change.fingerprint, it));
-        }
-        if let Some(command) = change.export_key_command.clone() {
-            self.export_command =
-                command.map(|it| Errand::RunExportCommand(change.fingerprint, it));
-        }
-        if let Some(path) = &change.public_key_file {
-            self.public_key_file.clone_from(path);
-        }
-    }
+fn listeners_of(interface: &InterfaceSetup) -> impl Iterator<Item = Errand> {
+    let mark = interface.mark();
+    let websocket = interface.websocket_listen.map(|it| Errand::ListenWebSocket(it, mark));
+    interface.metrics_listen.map(Errand::ListenTcp).into_iter().chain(websocket)
+}
 
-    fn errands(&self) -> impl Iterator<Item = &Errand> {
-        let exports = self.export_file.iter().chain(&self.export_command);
-        self.psk.iter().chain(&self.endpoint).chain(&self.fallback).chain(exports)
-    }
+fn errands_of(peer: &PeerSetup) -> impl Iterator<Item = Errand> {
+    let id = peer.fingerprint;
+    let single = [
+        Errand::for_psk(id, &peer.psk),
+        peer.endpoint.as_ref().and_then(|endpoint| Errand::for_endpoint(id, endpoint)),
+        peer.export_key_file.clone().map(|path| Errand::WriteExportedKey(id, path)),
+        peer.export_key_command.clone().map(|command| Errand::RunExportCommand(id, command)),
+    ];
+    let fallbacks = peer.fallback.iter().flat_map(move |it| Errand::for_fallback(id, it));
+    single.into_iter().flatten().chain(fallbacks)
+}
+
+fn tickets_of(peer: &PeerSetup) -> impl Iterator<Item = (Ticket, Fingerprint)> {
+    errands_of(peer).map(|errand| (errand.ticket(), peer.fingerprint))
 }
 
 #[cfg(test)]
@@ -222,7 +159,7 @@ mod tests {
     fn propose(grants: &Grants, text: &str) -> Proposal {
         let (mut decoder, text) = (Decoder::new(), format!("set=1;{text};"));
         match lines(&text).find_map(|line| decoder.feed(line.as_bytes()).unwrap()) {
-            Some(Command::Set(request)) => grants.propose(&request),
+            Some(Command::Set(request)) => grants.propose(request),
             other => panic!("{other:?}"),
         }
     }
@@ -247,7 +184,9 @@ mod tests {
             ("peer 1;preshared_key_command=other", false),
             ("peer 1;preshared_key_file=/key", false),
             ("peer 1;remove=true;peer 1", false),
-            ("replace_peers=true;peer 1", false),
+            ("replace_peers=true;peer 1", true),
+            ("pqwg=1;replace_peers=true;peer 1", false),
+            ("replace_peers=true;peer 2", false),
             ("sync=true;peer 1", false),
         ] {
             let grants = after(&[given, next]);

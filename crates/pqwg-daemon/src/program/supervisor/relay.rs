@@ -131,7 +131,7 @@ impl<'a> Relay<'a> {
     async fn take_verdict(&mut self, request: Option<Request>) -> io::Result<SecretBuffer> {
         let supervisor = self.supervisor;
         let _turn = supervisor.turn.lock().await;
-        supervisor.proposal.replace(request.map(|it| supervisor.grants.borrow().propose(&it)));
+        supervisor.proposal.replace(request.map(|it| supervisor.grants.borrow().propose(it)));
         let exchange = async {
             self.flush().await?;
             let mut reply = SecretBuffer::default();

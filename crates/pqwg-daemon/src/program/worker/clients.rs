@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use nix::poll::{PollFd, PollFlags, poll};
 use pqwg_config::config::SecretBuffer;
 use pqwg_config::uapi::{self, Command, Decoder};
-use pqwg_tunnel::Tunnel;
+use pqwg_tunnel::{Error, Tunnel};
 use zeroize::Zeroizing;
 
 use crate::sys;
@@ -38,9 +38,14 @@ fn answer_all(mut connection: &UnixStream, tunnel: &Tunnel) -> io::Result<()> {
                     send_status(connection, tunnel, public_keys)?;
                     continue;
                 }
-                Ok(Some(Command::Set(request))) => {
-                    tunnel.apply(request).err().map(|error| (error.errno(), error.to_string()))
-                }
+                Ok(Some(Command::Set(request))) => match tunnel.apply(request) {
+                    Err(warning @ Error::NotWithdrawn { .. }) => {
+                        connection
+                            .write_all(uapi::encode_set_warning(&warning.to_string()).as_bytes())?;
+                        continue;
+                    }
+                    result => result.err().map(|error| (error.errno(), error.to_string())),
+                },
                 Err(error) => Some((error.errno(), error.to_string())),
             };
             let result = failure.as_ref().map_or(Ok(()), |(errno, text)| Err((*errno, &**text)));

@@ -1,0 +1,144 @@
+//! An interface's settings and peers, with the indexes that keep a change cheap.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pqwg_proto::{Fingerprint, IpNet};
+
+use super::{Handover, OwnKeys, Plan};
+use crate::{InterfaceSetup, MAX_PEERS, Mode, PeerSetup, PeerStatus, Status};
+
+/// All that requests have set on an interface.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    /// The interface's own settings.
+    pub interface: InterfaceSetup,
+    pub(super) peers: BTreeMap<Fingerprint, Held>,
+    pub(super) owners: BTreeMap<IpNet, Fingerprint>,
+    pub(super) claims: BTreeMap<Claim, Fingerprint>,
+    /// The peers that have a `Via`.
+    pub(super) relayed: BTreeSet<Fingerprint>,
+    pub(super) own_keys: OwnKeys,
+    /// The port that was picked at random, where a status has told it.
+    pub(super) random_port: Option<u16>,
+    displaced: BTreeSet<Fingerprint>,
+    arrivals: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Held {
+    pub(super) setup: Arc<PeerSetup>,
+    pub(super) prefixes: BTreeSet<IpNet>,
+    arrival: u64,
+}
+
+/// What only one peer may have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Claim {
+    Name(String),
+    ExportFile(PathBuf),
+}
+
+impl Claim {
+    pub(super) fn all_of(peer: &PeerSetup) -> impl Iterator<Item = Self> {
+        let file = peer.export_key_file.clone().map(Self::ExportFile);
+        peer.name.clone().map(Self::Name).into_iter().chain(file)
+    }
+}
+
+impl State {
+    /// The settings in a status, which need not hold whole keys.
+    pub fn of(status: &Status) -> Self {
+        let interface = InterfaceSetup::of(status);
+        let mut state = Self {
+            own_keys: OwnKeys::new(&interface, status.peers.iter().map(|peer| peer.protocol)),
+            interface,
+            random_port: status.listen_port_is_random.then_some(status.listen_port),
+            displaced: status.displaced_peers.iter().copied().collect(),
+            ..Self::default()
+        };
+        for peer in &status.peers {
+            state.put(Arc::new(PeerSetup::of(peer)));
+            for &prefix in &peer.allowed_ips {
+                state.hand_over(&Handover { prefix, from: None, to: Some(peer.fingerprint) });
+            }
+        }
+        state
+    }
+
+    /// Takes on a plan that was made from this very state.
+    pub fn commit(&mut self, plan: &Plan) {
+        self.interface = plan.interface.clone();
+        self.own_keys = plan.own_keys.clone();
+        if plan.mode == Mode::Sync {
+            self.displaced.clear();
+        }
+        for (&id, peer) in &plan.peers {
+            // A name may pass from one peer to another, so all are released before any is taken.
+            peer.old.iter().flat_map(|old| Claim::all_of(old)).for_each(|claim| {
+                self.claims.remove(&claim);
+            });
+            self.relayed.remove(&id);
+            if peer.new.is_none() || peer.is_replaced {
+                self.peers.remove(&id);
+            }
+            if peer.is_displaced && self.displaced.len() < MAX_PEERS {
+                self.displaced.insert(id);
+            } else if !plan.is_classical_file {
+                self.displaced.remove(&id);
+            }
+        }
+        plan.staying().for_each(|(new, _)| self.put(new.clone()));
+        plan.prefixes.iter().for_each(|handover| self.hand_over(handover));
+    }
+
+    fn put(&mut self, setup: Arc<PeerSetup>) {
+        let id = setup.fingerprint;
+        self.claims.extend(Claim::all_of(&setup).map(|claim| (claim, id)));
+        self.relayed.extend(setup.via.is_some().then_some(id));
+        self.arrivals += 1;
+        let new = Held { setup: setup.clone(), prefixes: BTreeSet::new(), arrival: self.arrivals };
+        self.peers.entry(id).or_insert(new).setup = setup;
+    }
+
+    fn hand_over(&mut self, &Handover { prefix, from, to }: &Handover) {
+        if let Some(held) = from.and_then(|id| self.peers.get_mut(&id)) {
+            held.prefixes.remove(&prefix);
+        }
+        self.owners.remove(&prefix);
+        if let Some(held) = to.and_then(|id| self.peers.get_mut(&id)) {
+            held.prefixes.insert(prefix);
+            self.owners.insert(prefix, held.setup.fingerprint);
+        }
+    }
+
+    /// One peer's settings.
+    pub fn peer(&self, peer: Fingerprint) -> Option<&Arc<PeerSetup>> {
+        self.peers.get(&peer).map(|held| &held.setup)
+    }
+
+    /// Each peer that has a `Via`, and the peer that it names.
+    pub fn hubs(&self) -> impl Iterator<Item = (Fingerprint, Fingerprint)> {
+        self.relayed.iter().filter_map(|&id| {
+            Some((id, *self.claims.get(&Claim::Name(self.peer(id)?.via.clone()?))?))
+        })
+    }
+
+    /// The status of an interface with these settings, but for its peers.
+    pub fn interface_status(&self) -> Status {
+        let displaced_peers = self.displaced.iter().copied().collect();
+        Status { displaced_peers, ..self.interface.to_status() }
+    }
+
+    /// The status of an interface with these settings, to which nothing has happened.
+    pub fn to_status(&self) -> Status {
+        let mut peers: Vec<_> = self.peers.values().collect();
+        peers.sort_by_key(|held| held.arrival);
+        let peers = peers.into_iter().map(|held| PeerStatus {
+            allowed_ips: held.prefixes.iter().copied().collect(),
+            ..held.setup.to_status()
+        });
+        Status { peers: peers.collect(), ..self.interface_status() }
+    }
+}
