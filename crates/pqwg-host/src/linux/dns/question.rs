@@ -1,0 +1,143 @@
+//! As much of a DNS message as a forwarder must read: the header, and the name that is asked for.
+
+const HEADER: usize = 12;
+const IS_REPLY: u8 = 0x80;
+const OPCODE: u8 = 0x78;
+const WANTS_RECURSION: u8 = 0x01;
+const OFFERS_RECURSION: u8 = 0x80;
+const CODE: u8 = 0x0f;
+const SERVER_FAILURE: u8 = 2;
+const NOT_IMPLEMENTED: u8 = 4;
+const REFUSED: u8 = 5;
+const MAX_LABEL: usize = 63;
+const MAX_NAME: usize = 255;
+const TYPE_AND_CLASS: usize = 4;
+
+/// A standard query with one question.
+pub(super) struct Question<'a> {
+    /// The message up to the end of its question.
+    head: &'a [u8],
+    labels: Vec<&'a [u8]>,
+}
+
+/// What a message from a server is to a question.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Answer,
+    /// Another server may do better.
+    Failure,
+    Unrelated,
+}
+
+impl<'a> Question<'a> {
+    pub(super) fn read(message: &'a [u8]) -> Option<Self> {
+        let (header, mut rest) = message.split_first_chunk::<HEADER>()?;
+        if header[2] & (IS_REPLY | OPCODE) != 0 || header[4..6] != [0, 1] {
+            return None;
+        }
+        let (mut labels, mut name_len) = (Vec::new(), 0);
+        loop {
+            let len = usize::from(*rest.split_off_first()?);
+            name_len += 1 + len;
+            // A message's first name has nothing to point back to, so no pointer is valid here.
+            if len > MAX_LABEL || name_len > MAX_NAME {
+                return None;
+            } else if len == 0 {
+                let head = message.get(..HEADER + name_len + TYPE_AND_CLASS)?;
+                return Some(Self { head, labels });
+            }
+            labels.push(rest.split_off(..len)?);
+        }
+    }
+
+    /// Whether the name is the domain with these labels, or lies below it.
+    pub(super) fn is_within(&self, domain: &[String]) -> bool {
+        let mut pairs = self.labels.iter().rev().zip(domain.iter().rev());
+        self.labels.len() >= domain.len()
+            && pairs.all(|(asked, label)| asked.eq_ignore_ascii_case(label.as_bytes()))
+    }
+
+    /// The asker checks the rest, as it would with no forwarder between.
+    pub(super) fn judge(&self, reply: &[u8]) -> Verdict {
+        match reply.first_chunk::<HEADER>() {
+            Some(header) if header[..2] == self.head[..2] && header[2] & IS_REPLY != 0 => {
+                match header[3] & CODE {
+                    SERVER_FAILURE | NOT_IMPLEMENTED | REFUSED => Verdict::Failure,
+                    _ => Verdict::Answer,
+                }
+            }
+            _ => Verdict::Unrelated,
+        }
+    }
+
+    /// The reply for when no server has answered.
+    pub(super) fn failure(&self) -> Vec<u8> {
+        let mut reply = self.head.to_vec();
+        reply[2] = IS_REPLY | reply[2] & WANTS_RECURSION;
+        reply[3] = OFFERS_RECURSION | SERVER_FAILURE;
+        reply[6..HEADER].fill(0);
+        reply
+    }
+}
+
+/// Any message is refused, or gets a reply that is no longer than itself and is no question.
+#[cfg(feature = "fuzz")]
+pub fn check_any_question(message: &[u8]) {
+    let Some(question) = Question::read(message) else { return };
+    let reply = question.failure();
+    assert!(reply.len() <= message.len() && Question::read(&reply).is_none());
+    assert_eq!(question.judge(&reply), Verdict::Failure);
+    assert_eq!(question.judge(message), Verdict::Unrelated);
+    assert!(question.is_within(&[]) && question.labels.len() <= MAX_NAME / 2);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn query(name: &[u8]) -> Vec<u8> {
+        [b"\x12\x34\x01\x20\0\x01\0\0\0\0\0\x01", name, b"\0\0\x01\0\x01"].concat()
+    }
+
+    #[test]
+    fn a_domain_is_matched_by_whole_labels_in_any_case() {
+        let domain = ["corp".to_owned(), "example".to_owned()];
+        for (name, is_within) in [
+            (&b"\x04corp\x07example"[..], true),
+            (b"\x02db\x04CoRp\x07EXAMPLE", true),
+            (b"\x05xcorp\x07example", false),
+            (b"\x06x.corp\x07example", false),
+            (b"\x04corp\x07example\x03com", false),
+            (b"\x07example", false),
+            (b"", false),
+        ] {
+            let query = query(name);
+            assert_eq!(Question::read(&query).unwrap().is_within(&domain), is_within, "{name:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_whole_standard_query_with_one_question_is_read() {
+        let good = query(b"\x01a");
+        assert!((0..good.len()).all(|len| Question::read(&good[..len]).is_none()));
+        // A reply, an update, two questions, and a pointer.
+        for (at, byte) in [(2, 0x81), (2, 0x28), (5, 2), (12, 0xc0)] {
+            let mut other = good.clone();
+            other[at] = byte;
+            assert!(Question::read(&other).is_none(), "{at}");
+        }
+        assert!(Question::read(&query(&b"\x01a".repeat(127))).is_some());
+        assert!(Question::read(&query(&b"\x01a".repeat(128))).is_none());
+    }
+
+    #[test]
+    fn a_failure_repeats_the_question_and_nothing_after_it() {
+        let query = [query(b"\x01a"), b"more".to_vec()].concat();
+        let question = Question::read(&query).unwrap();
+        assert_eq!(question.failure(), b"\x12\x34\x81\x82\0\x01\0\0\0\0\0\0\x01a\0\0\x01\0\x01");
+        let verdict = |start: &[u8]| question.judge(&[start, &[0; 8]].concat());
+        assert_eq!(verdict(b"\x12\x34\x81\x83"), Verdict::Answer);
+        assert_eq!(verdict(b"\x12\x34\x81\x85"), Verdict::Failure);
+        assert_eq!(verdict(b"\x12\x35\x81\x80"), Verdict::Unrelated);
+    }
+}

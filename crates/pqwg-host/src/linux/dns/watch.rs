@@ -1,0 +1,150 @@
+//! The daemon's thread for DNS. It sleeps until a file changes or a question comes.
+//!
+//! It is apart from the watcher, which may wait for a lock whose holder waits for the forwarder.
+
+use std::ffi::OsStr;
+use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::{fs, io, thread};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+
+use super::claims::{self, Claims};
+use super::forwarder::{self, Forwarder, PORT, Route};
+use super::resolv_conf::ResolvConf;
+use super::{file, resolvconf, resolved};
+
+/// A file that is half written is of no interest yet.
+const FINISHED: AddWatchFlags = AddWatchFlags::IN_CLOSE_WRITE
+    .union(AddWatchFlags::IN_MOVE)
+    .union(AddWatchFlags::IN_DELETE)
+    .union(AddWatchFlags::IN_CREATE);
+
+struct Watch {
+    device: String,
+    events: Inotify,
+    /// Each folder or file, and the one entry in it that matters, unless all do.
+    watched: Vec<(WatchDescriptor, Option<PathBuf>)>,
+    forwarder: Option<Forwarder>,
+    bell: UnixDatagram,
+}
+
+/// Starts the thread. The socket gets a datagram whenever the interface's DNS may have been undone.
+pub(in crate::linux) fn watch(device: &str) -> io::Result<UnixDatagram> {
+    let (bell, listener) = UnixDatagram::pair()?;
+    bell.set_nonblocking(true)?;
+    listener.set_nonblocking(true)?;
+    let events = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+    let watch = Watch { device: device.into(), events, watched: Vec::new(), forwarder: None, bell };
+    thread::Builder::new().name("dns".into()).spawn(move || {
+        let Err(error) = watch.run();
+        log::error!("no longer watching the host's DNS: {error}");
+    })?;
+    Ok(listener)
+}
+
+impl Watch {
+    fn run(mut self) -> nix::Result<std::convert::Infallible> {
+        self.refresh();
+        loop {
+            let sockets = self.forwarder.iter().flat_map(Forwarder::descriptors);
+            let descriptors = sockets.chain([self.events.as_fd()]);
+            let mut ready: Vec<_> =
+                descriptors.map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
+            match poll(&mut ready, PollTimeout::NONE) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error),
+            }
+            // Files first, so that no question is routed by settings that were replaced before it.
+            let events = std::iter::from_fn(|| self.events.read_events().ok()).flatten();
+            if events.filter(|event| self.matters(event)).count() > 0 {
+                self.refresh();
+            }
+            if let Some(forwarder) = &self.forwarder {
+                forwarder.serve();
+            }
+        }
+    }
+
+    fn matters(&self, event: &InotifyEvent) -> bool {
+        let is_named = |name: &Path| event.name.as_deref() == Some(name.as_os_str());
+        // A new link is whole at once, and has no other event. A new file is still to be written.
+        let is_unfinished = event.mask.contains(AddWatchFlags::IN_CREATE)
+            && event.name.as_deref() == Some(OsStr::new("resolv.conf"))
+            && fs::symlink_metadata(file::PATH).is_ok_and(|it| it.is_file() && it.len() == 0);
+        let mut watches = self.watched.iter().filter(|(watch, _)| *watch == event.wd);
+        event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW)
+            || !is_unfinished && watches.any(|(_, name)| name.as_deref().is_none_or(is_named))
+    }
+
+    fn refresh(&mut self) {
+        // Each file is watched before it is read, so that no change falls between the two.
+        let old = std::mem::take(&mut self.watched);
+        self.watch_entry(&claims::path());
+        let claims = Claims::read().inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
+        let claim = claims.get(&self.device);
+        if claim.is_some() {
+            self.watch_host();
+            let _ = self.bell.send(&[0]);
+        }
+        let is_kept = |old| self.watched.iter().any(|(watch, _)| *watch == old);
+        for (watch, _) in old.into_iter().filter(|(watch, _)| !is_kept(*watch)) {
+            let _ = self.events.rm_watch(watch);
+        }
+
+        let address = claim.and_then(|claim| claim.forwarder);
+        if self.forwarder.as_ref().map(|forwarder| forwarder.address) != address {
+            self.forwarder = address.and_then(|address| {
+                let failed = |error: &_| log::error!("cannot listen at {address}:{PORT}: {error}");
+                Forwarder::bind(address).inspect_err(failed).ok()
+            });
+        }
+        if let Some(forwarder) = &mut self.forwarder {
+            forwarder.set_routes(routes(&claims));
+        }
+    }
+
+    fn watch_host(&mut self) {
+        self.watch_entry(Path::new(file::PATH));
+        if let Some(target) = file::own().target() {
+            self.watch_entry(&target);
+        }
+        // A write to a mounted file is told to the folder that it really lies in, and to itself.
+        let mounted = file::mount_point();
+        let folders = resolvconf::RECORD_FOLDERS.iter().chain([&resolved::STATE]).map(Path::new);
+        for path in folders.chain(mounted.as_deref()) {
+            self.watched.extend(self.events.add_watch(path, FINISHED).map(|watch| (watch, None)));
+        }
+    }
+
+    /// If its folder is still to be made, this waits for that.
+    fn watch_entry(&mut self, path: &Path) {
+        let watch = |entry: &Path| {
+            let watch = self.events.add_watch(entry.parent()?, FINISHED).ok()?;
+            Some((watch, Some(entry.file_name()?.into())))
+        };
+        let found = path.ancestors().find_map(watch);
+        self.watched.extend(found);
+    }
+}
+
+fn routes(claims: &Claims) -> Vec<Route> {
+    let own = file::own();
+    let mut local = [own.settings().servers(), resolvconf::displaced(&own)].concat();
+    local.retain(|server| !forwarder::is_reserved(server.ip()));
+    // What libc does with a file that names no server, or no search domain.
+    if local.is_empty() {
+        local.push((Ipv4Addr::LOCALHOST, PORT).into());
+    }
+    let present = ResolvConf::parse(&fs::read(file::PATH).unwrap_or_default());
+    let mut searched = present.search().to_vec();
+    if searched.is_empty() {
+        let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        searched.extend(host.trim().split_once('.').map(|(_, domain)| domain.to_owned()));
+    }
+    claims.routes(local, &searched)
+}
