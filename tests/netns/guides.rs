@@ -45,7 +45,6 @@ fn the_remote_access_guide_works_as_written() {
         let laptop = attach("laptop", &internet, "192.168.1");
         let desktop = attach("desktop", &internet, "192.168.2");
         server.sysctl("net/ipv4/ip_forward", "0");
-        laptop.install_resolvconf();
         for client in [&laptop, &desktop] {
             client.write("/etc/hosts", "203.0.113.2 vpn.example.com\n");
         }
@@ -54,7 +53,7 @@ fn the_remote_access_guide_works_as_written() {
 
         follow(guide, "Connect", &hosts);
         assert_eq!(web_sees(), "203.0.113.2");
-        assert_eq!(laptop.sh("cat /etc/resolv.conf"), "nameserver 9.9.9.9");
+        assert_eq!(laptop.sh("grep ^nameserver /etc/resolv.conf"), "nameserver 9.9.9.9");
         laptop.ping("192.168.1.1");
 
         follow(guide, "Add a kill switch", &hosts);

@@ -89,7 +89,7 @@ fn a_reload_that_fails_changes_nothing() {
         let (good, before) = (client.read("/etc/pqwg/wg0.conf"), state());
         let _taken = client.udp("0.0.0.0:4000");
         // Refused by the parser, by planning, by the kernel and by the daemon.
-        for line in ["Mistake = 1", "DNS = 10.7.0.1", "Address = ff02::1", "ListenPort = 4000"] {
+        for line in ["Mistake = 1", "Table = nowhere", "Address = ff02::1", "ListenPort = 4000"] {
             client.configure("wg0", good.replace("10.9.0.0/16", "0.0.0.0/0"));
             client.add_to_interface(&format!("MTU = 1300\nAddress = 10.8.0.2/24\n{line}"));
             client.fails("pqwg reload wg0");

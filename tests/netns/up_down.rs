@@ -43,7 +43,7 @@ fn down_restores_the_host_even_after_the_daemon_was_killed() {
             for part in [
                 "lookup 51820",
                 "table inet pqwg-wg0",
-                "nameserver 10.7.0.1\nsearch corp.example\n1",
+                "nameserver 10.7.0.1\nsearch corp.example\n",
             ] {
                 assert_has(snapshot(&client), part);
             }
@@ -152,7 +152,6 @@ fn what_the_host_cannot_do_is_refused_before_any_change() {
         assert_has(client.sh("pqwg check wg0"), "valid");
         let (good, before) = (client.read("/etc/pqwg/wg0.conf"), snapshot(&client));
         let refusals = [
-            ("[Peer]", "DNS = 10.7.0.1\n[Peer]", "resolvconf"),
             ("[Peer]", "KillSwitch = true\n[Peer]", "nftables"),
             ("[Peer]", "MTU = 1000\n[Peer]", "1280"),
             ("[Peer]", "Table = nowhere\n[Peer]", "rt_tables"),
@@ -234,25 +233,6 @@ fn two_full_tunnels_share_the_host_and_leave_in_any_order() {
         assert_eq!(client.sh(format!("cat /proc/sys/{SOURCE_MARKS}")), "1");
         client.sh("pqwg down a+b=c.d");
         assert_eq!(snapshot(client), before);
-    });
-}
-
-#[test]
-fn systemd_resolved_gets_the_servers_only_where_lookups_go_to_it() {
-    lab::run(&[], || {
-        let Tunnel { client, server: _server, .. } = Tunnel::default();
-        client.install_resolved();
-        client.add_to_interface("DNS = 10.7.0.1, fd07::1, corp.example");
-        client.sh("pqwg up wg0; sed -i /^DNS/d /etc/pqwg/wg0.conf; pqwg reload wg0");
-        assert_eq!(
-            client.read("/run/resolvectl.log"),
-            "-- dns wg0 10.7.0.1 fd07::1\n-- domain wg0 corp.example ~.\n-- revert wg0\n"
-        );
-
-        client.write("/etc/resolv.conf", "nameserver 192.0.2.53\n");
-        client.sh("ln -s resolvectl /run/bin/resolvconf");
-        client.add_to_interface("DNS = 10.7.0.1");
-        assert_has(client.fails("pqwg reload wg0"), "uses neither systemd-resolved nor resolvconf");
     });
 }
 

@@ -14,13 +14,21 @@ use pqwg_control::ClientError;
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum Error {
     #[error(
-        "DNS is set, but this host uses neither systemd-resolved nor resolvconf; install one of them, or remove the DNS line"
-    )]
-    NoDnsManager,
-    #[error(
-        "DNS is set, but {} is read-only here, and resolvconf must write there; under systemd, add it to ReadWritePaths", .0.display()
+        "DNS is set, but {} is read-only here; make it writable (under systemd, with ReadWritePaths), or remove the DNS line", .0.display()
     )]
     ReadOnlyDns(PathBuf),
+    #[error(
+        "DNS is set, but this network namespace shares /etc/resolv.conf with another; give it its own, as /etc/netns/NAME/resolv.conf, or remove the DNS line"
+    )]
+    SharedResolvConf,
+    #[error(
+        "DNS is set, but programs here ask the systemd-resolved of another network namespace; write `hosts: files dns` in /etc/netns/NAME/nsswitch.conf, or remove the DNS line"
+    )]
+    SharedResolved,
+    #[error(
+        "`~domain` in DNS needs port 53 of a loopback address, which cannot be had: {0}; make this host's own name server listen on single addresses"
+    )]
+    NoForwarder(io::Error),
     #[error("[Interface] has no PrivateKey; `pqwg genkey` makes one")]
     NoKey,
     #[error(

@@ -50,6 +50,10 @@ pub use system::{daemon_pid, device};
 #[cfg(feature = "fuzz")]
 pub mod fuzz {
     pub use crate::journal::check_any_text as journal;
+    #[cfg(target_os = "linux")]
+    pub use crate::linux::dns::{
+        check_any_question as question, check_any_resolv_conf as resolv_conf,
+    };
 }
 
 /// In the daemon: starts a thread that repairs what other programs undo, and sleeps until they do.
@@ -61,6 +65,13 @@ pub fn watch(name: &str) -> io::Result<()> {
         }
     };
     std::thread::Builder::new().name("host".into()).spawn(watcher).map(drop)
+}
+
+/// Gives /etc/resolv.conf back if it still names the servers of an interface that a reboot has ended.
+pub fn recover_dns() -> Result<(), Error> {
+    #[cfg(target_os = "linux")]
+    linux::dns::recover()?;
+    Ok(())
 }
 
 /// In the daemon, once it has stopped: undoes now what a reboot would not.

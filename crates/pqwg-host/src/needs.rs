@@ -78,17 +78,10 @@ impl<'a> Needs<'a> {
     }
 
     /// The DNS item, if any is asked for.
-    pub(crate) fn dns(&self, manager: Option<DnsManager>) -> Result<Option<Item>, Error> {
+    pub(crate) fn dns(&self, manager: DnsManager) -> Option<Item> {
         let (servers, search) = (self.interface.dns.clone(), self.interface.dns_search.clone());
-        if servers.is_empty() && search.is_empty() {
-            return Ok(None);
-        }
-        // wg-quick brings such a config up, and with no name server of ours nothing can leak.
-        if servers.is_empty() && manager.is_none() {
-            log::warn!("the search domains in DNS are left out, as this host has no DNS manager");
-            return Ok(None);
-        }
-        Ok(Some(Item::Dns(Dns { manager: manager.ok_or(Error::NoDnsManager)?, servers, search })))
+        let is_asked_for = !servers.is_empty() || !search.is_empty();
+        is_asked_for.then_some(Item::Dns(Dns { manager, servers, search }))
     }
 }
 
@@ -111,13 +104,6 @@ pub(crate) mod tests {
 
     fn mtu(interface: &str, path_mtu: Option<u32>) -> Result<Item, Error> {
         Ok(Needs::new("wg0", &config(interface, ""), &[]).device(path_mtu)?.remove(0))
-    }
-
-    #[test]
-    fn only_a_name_server_needs_a_dns_manager() {
-        let dns = |line| Needs::new("wg0", &config(line, ""), &[]).dns(None);
-        assert!(matches!(dns("DNS = corp.example"), Ok(None)));
-        assert!(matches!(dns("DNS = corp.example, 10.0.0.1"), Err(Error::NoDnsManager)));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Stand-ins for the programs that own /etc/resolv.conf.
+//! A stand-in for resolvconf, without which earlier releases refuse `DNS`.
 
 use super::Host;
 
@@ -14,11 +14,5 @@ impl Host {
     /// Installs a resolvconf that knows one record at a time.
     pub fn install_resolvconf(&self) {
         self.write("/run/bin/resolvconf", RESOLVCONF);
-    }
-
-    /// Installs a resolvectl that only notes its arguments, in /run/resolvectl.log.
-    pub fn install_resolved(&self) {
-        self.write("/run/bin/resolvectl", "#!/bin/sh\necho \"$*\" >> /run/resolvectl.log\n");
-        self.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
     }
 }

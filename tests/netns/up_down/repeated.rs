@@ -57,7 +57,7 @@ fn show_says_that_a_dead_tunnels_kill_switch_blocks_traffic() {
 fn recover_gives_dns_back_only_where_the_daemon_has_died() {
     lab::run(&["nft"], || {
         let (Tunnel { client, server: _server, .. }, _) = road_warrior();
-        let recovered = || client.sh("pqwg recover; head -1 /etc/resolv.conf");
+        let recovered = || client.sh("pqwg recover; grep ^nameserver /etc/resolv.conf");
         client.sh("pqwg up wg0");
         assert_eq!(recovered(), "nameserver 10.7.0.1");
         kill(client.daemon_pid("wg0"), Signal::SIGTERM).unwrap();

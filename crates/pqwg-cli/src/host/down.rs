@@ -36,6 +36,9 @@ pub(crate) fn down(args: &Args) -> Result<()> {
     let (target, turn) = &turn_as_started(target, Turn::take_to_apply)?;
     let mut host = Host::lock(&target.name)?;
     let is_needed = host.needs_down()?;
+    if !is_needed {
+        pqwg_host::recover_dns()?;
+    }
     ensure!(is_needed || args.ensure, "{} is not up", target.name);
     if is_needed {
         // The tunnel may be carrying the very session that asked for this.
@@ -45,8 +48,9 @@ pub(crate) fn down(args: &Args) -> Result<()> {
     if args.ensure { say_whether(is_needed) } else { Ok(()) }
 }
 
-/// The hidden `pqwg recover`, which a Mac runs at boot.
+/// The hidden `pqwg recover`, which runs at boot.
 pub(crate) fn recover() -> Result<()> {
+    pqwg_host::recover_dns()?;
     let results: Vec<_> =
         pqwg_host::interfaces().iter().map(|name| Host::lock(name)?.recover()).collect();
     Ok(results.into_iter().collect::<Result<(), _>>()?)

@@ -101,17 +101,21 @@ pub(crate) struct Rule {
     pub(crate) unless_mark: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Dns {
     pub(crate) manager: DnsManager,
     pub(crate) servers: Vec<IpAddr>,
     pub(crate) search: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) enum DnsManager {
     Resolved,
     Resolvconf,
+    /// No program that we can tell has the say over /etc/resolv.conf.
+    File,
     Networksetup,
 }
 

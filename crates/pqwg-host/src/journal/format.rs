@@ -11,7 +11,8 @@ const MAGIC: &str = "pqwg-journal ";
 const VERSION: u32 = 1;
 
 const FILTERS: [(Filter, &str); 2] = [(Filter::Nft, "nft"), (Filter::Iptables, "iptables")];
-const MANAGERS: [(DnsManager, &str); 3] = [
+const MANAGERS: [(DnsManager, &str); 4] = [
+    (DnsManager::File, "file"),
     (DnsManager::Resolved, "systemd-resolved"),
     (DnsManager::Resolvconf, "resolvconf"),
     (DnsManager::Networksetup, "networksetup"),

@@ -17,12 +17,11 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-#[cfg(any(target_os = "macos", test))]
 pub(crate) use files::{delete, open, replace};
 pub(crate) use lock::{Errand, Lock};
 
 use crate::error::Doing;
-use crate::footprint::{Footprint, Item};
+use crate::footprint::{Dns, DnsManager, Footprint, Item};
 use crate::{Error, system};
 
 const OWN: &str = "pqwg-journal";
@@ -123,9 +122,14 @@ impl Journal {
 }
 
 fn unknown_to_old(own: Option<Footprint>) -> impl Iterator<Item = Item> {
-    own.into_iter()
-        .flat_map(|own| own.items)
-        .filter(|item| matches!(item, Item::Beside { .. } | Item::Unreachable { .. }))
+    own.into_iter().flat_map(|own| own.items).filter(|item| {
+        matches!(
+            item,
+            Item::Beside { .. }
+                | Item::Unreachable { .. }
+                | Item::Dns(Dns { manager: DnsManager::File, .. })
+        )
+    })
 }
 
 fn text_of(path: &Path, is_wanted: fn(&str) -> bool) -> Result<Option<String>, Error> {

@@ -34,6 +34,7 @@ fn encode_item(item: &Item) -> Option<String> {
         Item::Rule(Rule { priority, ipv6, unless_mark }) => {
             format!("rule {priority} {ipv6} {}", list(unless_mark))
         }
+        Item::Dns(Dns { manager: DnsManager::File, .. }) => return None,
         Item::Dns(Dns { manager, servers, search }) => {
             format!("dns {} {} {}", word_for(*manager, &MANAGERS), list(servers), list(search))
         }

@@ -19,7 +19,7 @@ pub(super) struct Survey {
     pub(super) named_table: Option<u32>,
     pub(super) ipv6: Ipv6,
     pub(super) filter: Option<Filter>,
-    pub(super) dns: Option<DnsManager>,
+    pub(super) dns: DnsManager,
     pub(super) source_marks: SourceMarks,
 }
 
@@ -59,7 +59,7 @@ pub(super) fn plan(needs: &Needs<'_>, host: &Survey) -> Result<Footprint, Error>
         Table::Named(_) => Some(host.named_table.ok_or(Error::UnknownTable)?),
     };
     let mut items = needs.device(host.path_mtu)?;
-    items.extend(needs.dns(host.dns)?);
+    items.extend(needs.dns(host.dns));
 
     // For each family with a default route, whether it is IPv6.
     let mut captured = BTreeSet::new();
@@ -142,7 +142,7 @@ mod tests {
         named_table: None,
         ipv6: Ipv6::On,
         filter: Some(Filter::Nft),
-        dns: None,
+        dns: DnsManager::File,
         source_marks: SourceMarks::Ours,
     };
 
@@ -232,7 +232,6 @@ mod tests {
         let read_only = Survey { source_marks: SourceMarks::ReadOnly, ..HOST };
         assert!(planned("", "::/0", &read_only).is_ok());
         assert!(matches!(refusal("", "0.0.0.0/0", read_only), Error::ReadOnlySysctl));
-        assert!(matches!(refusal("DNS = 10.0.0.1", "", HOST), Error::NoDnsManager));
         assert!(matches!(refusal("Table = vpn", "", HOST), Error::UnknownTable));
         assert!(matches!(refusal("FwMark = 254", "::/0", HOST), Error::ReservedMark(254)));
         assert!(matches!(

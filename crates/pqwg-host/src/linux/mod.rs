@@ -1,6 +1,6 @@
 //! Linux: surveys the host, and carries out a footprint's steps.
 
-mod dns;
+pub(crate) mod dns;
 mod exceptions;
 mod firewall;
 mod forwarding;
@@ -87,7 +87,7 @@ pub(crate) fn plan(needs: &Needs<'_>, current: &Footprint) -> Result<Footprint, 
     let survey = survey(&netlink, needs, current).doing("read the host's routing")?;
     let footprint = layout::plan(needs, &survey)?;
     if !needs.interface.dns.is_empty() || !needs.interface.dns_search.is_empty() {
-        survey.dns.map(dns::check_writable).transpose()?;
+        dns::check_writable(survey.dns)?;
     }
 
     let tables: BTreeSet<_> = routes(&footprint.items).map(|(table, _)| table).collect();
@@ -253,6 +253,9 @@ fn sysctl_is(path: &str, value: &str) -> bool {
 
 /// Puts back policy rules that something else deletes, as systemd-networkd does when it restarts.
 pub(crate) fn watch(name: &str) -> io::Result<()> {
+    if let Err(error) = watch_dns(name) {
+        log::error!("cannot watch the host's DNS: {error}");
+    }
     let mut events = Socket::new(NETLINK_ROUTE)?;
     events.bind_auto()?;
     events.add_membership(libc::RTNLGRP_IPV4_RULE)?;
@@ -273,6 +276,30 @@ pub(crate) fn watch(name: &str) -> io::Result<()> {
             log::warn!("policy rules may be missing: {error}");
         }
     }
+}
+
+fn watch_dns(name: &str) -> io::Result<()> {
+    let (bell, name) = (dns::watch(name)?, name.to_owned());
+    bell.set_nonblocking(false)?;
+    let watcher = move || {
+        while bell.recv(&mut [0]).is_ok() {
+            if let Err(error) = restore_dns(&name) {
+                log::warn!("lookups may not go to the servers in DNS: {error}");
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    };
+    std::thread::Builder::new().name("host".into()).spawn(watcher).map(drop)
+}
+
+fn restore_dns(name: &str) -> Result<(), Error> {
+    let journal = Journal::of(name);
+    let _lock = journal.lock()?;
+    let items = journal.read_without_routes()?.unwrap_or_default().items;
+    items.iter().try_for_each(|item| match item {
+        Item::Dns(dns) if !dns::is_in_force(name, dns) => dns::change(Verb::Add, name, dns),
+        _ => Ok(()),
+    })
 }
 
 fn restore_rules(name: &str) -> Result<(), Error> {

@@ -37,7 +37,7 @@ pub(super) fn plan(needs: &Needs<'_>, host: &Survey) -> Result<Footprint, Error>
     }
 
     let mut items = needs.device(host.path_mtu)?;
-    items.extend(needs.dns(Some(DnsManager::Networksetup))?);
+    items.extend(needs.dns(DnsManager::Networksetup));
     for prefix in &needs.prefixes {
         if needs.shuts_off(*prefix) {
             // Quarters, so that they and the halves below can take over from each other with no gap.

@@ -1,0 +1,144 @@
+//! Makes the host's lookups go to the servers in `DNS`, and to no others.
+//!
+//! Whichever program manages lookups is told first, since what it knows outlasts its own updates.
+//! It is not trusted to have obeyed: if /etc/resolv.conf still lets a lookup past our servers, or
+//! nothing manages that file, we cover it with one of our own.
+//!
+//! The host has one resolver, so each step is planned from the [`Claims`] of all interfaces.
+
+mod claims;
+mod file;
+mod forwarder;
+mod namespace;
+mod question;
+mod resolv_conf;
+mod resolvconf;
+mod resolved;
+mod watch;
+
+use std::fs;
+use std::net::SocketAddr;
+
+use claims::{Claim, Claims};
+#[cfg(feature = "fuzz")]
+pub use question::check_any_question;
+use resolv_conf::ResolvConf;
+#[cfg(feature = "fuzz")]
+pub use resolv_conf::check_any_resolv_conf;
+pub(super) use watch::watch;
+
+use super::netlink::Verb;
+use crate::Error;
+use crate::footprint::{Dns, DnsManager};
+
+/// Where the network's own servers are listed while a stub stands in /etc/resolv.conf.
+const UPLINK_FILES: [&str; 2] =
+    ["/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"];
+
+/// Every name server that the host has been told of, ours included.
+pub(crate) fn name_servers() -> Vec<SocketAddr> {
+    let read = |path| fs::read(path).unwrap_or_default();
+    let files = [read(file::PATH), file::own().text()].into_iter().chain(UPLINK_FILES.map(read));
+    files.chain(resolvconf::records()).flat_map(|text| ResolvConf::parse(&text).servers()).collect()
+}
+
+/// The program that has the say over /etc/resolv.conf. Others may be installed, or even running.
+pub(super) fn manager() -> DnsManager {
+    let own = file::own();
+    if resolved::is_in_charge(&own) {
+        DnsManager::Resolved
+    } else if resolvconf::is_in_charge(&own) && !resolvconf::feeds_a_cache(&own) {
+        DnsManager::Resolvconf
+    } else {
+        DnsManager::File
+    }
+}
+
+/// Refuses a host whose lookups we cannot redirect, or only by changing those of another network.
+pub(super) fn check_writable(manager: DnsManager) -> Result<(), Error> {
+    if file::is_shared() {
+        return Err(Error::SharedResolvConf);
+    }
+    if resolved::answers_from_outside() {
+        return Err(Error::SharedResolved);
+    }
+    match manager {
+        DnsManager::Resolved => Ok(()),
+        // It reports success where it cannot write.
+        DnsManager::Resolvconf => file::check_writable(file::PATH),
+        _ => file::check_coverable(),
+    }
+}
+
+/// Adding replaces what the interface asked for before.
+pub(super) fn change(verb: Verb, device: &str, dns: &Dns) -> Result<(), Error> {
+    let _lock = Claims::lock()?;
+    let mut claims = Claims::read()?;
+    claims.forget_orphans();
+    let earlier = claims.get(device).map(|claim| claim.dns.clone());
+    match verb {
+        Verb::Add => add(device, dns, &mut claims).inspect_err(|_| {
+            // A first attempt that fails leaves nothing behind. A later one must not open a leak.
+            if earlier.is_none() {
+                let _ = remove(device, dns, &mut claims);
+            }
+        }),
+        Verb::Remove if earlier.is_some_and(|earlier| earlier != *dns) => Ok(()),
+        Verb::Remove => remove(device, dns, &mut claims),
+    }
+}
+
+fn add(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
+    let earlier = claims.get(device).cloned();
+    let forwarder = match earlier.as_ref().and_then(|claim| claim.forwarder) {
+        _ if !claims::splits(dns) || dns.manager == DnsManager::Resolved => None,
+        Some(address) => Some(address),
+        None => Some(forwarder::free_address(&claims.forwarders())?),
+    };
+    claims.set(device, Some(Claim { dns: dns.clone(), forwarder }))?;
+    if let Some(address) = forwarder {
+        forwarder::wait_for(device, address)?;
+    }
+    let uses_resolvconf = |dns: &Dns| dns.manager == DnsManager::Resolvconf;
+    if earlier.is_some_and(|earlier| uses_resolvconf(&earlier.dns)) && !uses_resolvconf(dns) {
+        resolvconf::remove(device)?;
+    }
+    // The file is put right even if a manager fails.
+    let told = resolved::set(device, dns).and(resolvconf::set(device, claims));
+    told.and(file::settle(&claims.resolver()))
+}
+
+fn remove(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
+    claims.set(device, None)?;
+    // First, as openresolv would keep our cover as the file that the user wrote.
+    if claims.is_empty() {
+        file::settle(&claims.resolver())?;
+    }
+    resolved::remove(device, dns)?;
+    if dns.manager == DnsManager::Resolvconf {
+        resolvconf::remove(device)?;
+    }
+    resolvconf::set(device, claims)?;
+    file::settle(&claims.resolver())
+}
+
+/// Whether [`change`] would find nothing to do.
+pub(super) fn is_in_force(device: &str, dns: &Dns) -> bool {
+    Claims::read().is_ok_and(|claims| {
+        claims.get(device).is_some_and(|claim| claim.dns == *dns)
+            && file::is_settled(&claims.resolver())
+            && resolvconf::is_set(&claims)
+            && resolved::is_set(device, dns)
+    })
+}
+
+/// Takes off a cover that has outlasted its interface, as after a reboot.
+pub(crate) fn recover() -> Result<(), Error> {
+    if !file::is_covered() || file::is_shared() {
+        return Ok(());
+    }
+    let _lock = Claims::lock()?;
+    let mut claims = Claims::read()?;
+    claims.forget_orphans();
+    file::settle(&claims.resolver())
+}
