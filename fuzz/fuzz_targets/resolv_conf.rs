@@ -1,0 +1,4 @@
+//! Any bytes as the host's /etc/resolv.conf, or as the path that it links to.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| pqwg_host::fuzz::resolv_conf(bytes));
