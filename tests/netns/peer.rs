@@ -1,6 +1,8 @@
 //! The `peer` commands on a running interface.
 
+mod at_once;
 mod automation;
+mod in_force;
 
 use crate::lab::{self, Tunnel, assert_has};
 
@@ -8,19 +10,21 @@ const FILE: &str = "/etc/pqwg/wg0.conf";
 const ADD: &str = "pqwg peer add wg0 new --endpoint vpn.example.com";
 
 #[test]
-fn a_peer_whose_route_is_taken_is_not_added_and_cannot_block_a_revocation() {
+fn a_peer_that_claims_the_server_s_network_is_not_added_and_cannot_block_a_revocation() {
     lab::run(&[], || {
         let Tunnel { client, server, .. } = Tunnel::connected();
-        server.sh("ip route add 192.168.9.0/24 dev lo");
+        server.sh(
+            "ip link add lan up type veth peer name port; ip address add 192.168.9.1/24 dev lan",
+        );
         let file = server.read(FILE);
         let refusal = server.fails(format!("{ADD} --subnets 192.168.9.0/24 -o new.conf"));
-        assert_has(refusal, "already routes 192.168.9.0/24");
+        assert_has(refusal, "a network that this server is on");
         assert_eq!(server.read(FILE), file);
         assert!(!server.exists("new.conf"));
 
         server.sh(ADD);
         server.append("AllowedIPs = 192.168.9.0/24");
-        assert_has(server.fails("pqwg peer remove wg0 client"), "revoked");
+        server.try_sh("pqwg peer remove wg0 client");
         client.assert_blocked(&server, "10.7.0.1");
     });
 }

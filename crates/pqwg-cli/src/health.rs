@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pqwg_config::{PeerChange, PeerStatus, Problem, Request};
 use pqwg_control::{Client, ClientError};
+use pqwg_fleet::matcher;
 use pqwg_proto::Fingerprint;
 use serde_json::{Value, json};
 
 use crate::output;
-use crate::peer::matcher;
 
 /// A probe or its echo may be lost.
 const ASK_AGAIN: Duration = Duration::from_secs(1);

@@ -2,21 +2,19 @@
 
 mod ensure;
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use pqwg_config::config::{Cause, Forward, Key, SecretBuffer, Section, value};
 use pqwg_config::text::Lines;
-use pqwg_config::{EndpointSpec, WebSocketUrl};
+use pqwg_config::{EndpointSpec, FallbackSpec, PublicEndpoint, WebSocketUrl};
 use pqwg_edit::NewFiles;
+use pqwg_fleet::{is_edge, keys};
 use pqwg_proto::IpNet;
 
+use crate::output;
 use crate::target::{Target, require_folder};
-use crate::{keys, output};
 
-/// Starts the comment in which `init` leaves the endpoint for `peer add`.
-const ENDPOINT_COMMENT: &str = "# Clients connect to:";
-const FALLBACK_COMMENT: &str = "# Clients fall back to:";
 const DEFAULT_PORT: u16 = 51820;
 const DEFAULT_ADDRESS: &str = "10.7.0.1/24";
 
@@ -26,8 +24,8 @@ pub(crate) struct Args {
     #[arg(value_name = "NAME|FILE")]
     target: Target,
     /// Where clients reach this server
-    #[arg(long, value_name = "HOST[:PORT]")]
-    endpoint: Option<String>,
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = PublicEndpoint::udp)]
+    endpoint: Option<PublicEndpoint>,
     /// The UDP port to listen on [default: the endpoint's, or 51820]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
@@ -66,22 +64,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
              in 10.7.0.1/24"
         );
     }
-    let mut text = SecretBuffer::default();
-    let mut port = args.port.unwrap_or(DEFAULT_PORT);
-    if let Some(typed) = &args.endpoint {
-        let endpoint = endpoint(typed, Some(port)).context("--endpoint")?;
-        // Without a port of its own, it follows ListenPort when that is changed.
-        let mut remembered = endpoint.to_string();
-        if value::endpoint(typed).is_err() {
-            remembered.truncate(remembered.len() - format!(":{port}").len());
-        }
-        writeln!(text, "{ENDPOINT_COMMENT} {remembered}");
-        port = args.port.unwrap_or(port_of(&endpoint));
-    }
-
-    if let Some(address) = args.websocket {
-        writeln!(text, "{FALLBACK_COMMENT} {}", websocket_url(args, address)?);
-    }
+    let own_port = match args.endpoint.as_ref().and_then(|endpoint| endpoint.with_port(None)) {
+        Some(FallbackSpec::Udp(endpoint)) => Some(endpoint.port()),
+        _ => None,
+    };
+    let port = args.port.or(own_port).unwrap_or(DEFAULT_PORT);
+    let fallback = args.websocket.map(|address| websocket_url(args, address)).transpose()?;
+    let fallback = fallback.map(|url| PublicEndpoint::Whole(FallbackSpec::WebSocket(url)));
 
     let mut interface = Lines::default();
     interface.put_secret(Key::PrivateKey, keys::new_private_key()?.reveal());
@@ -90,12 +79,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         interface.put(Key::AllowClassic, true);
     }
     interface.put(Key::ListenPort, port);
+    interface.put_list(Key::PublicEndpoint, &Vec::from_iter(args.endpoint.iter().chain(&fallback)));
     interface.put_some(Key::WebSocketListen, args.websocket);
     interface.put_list(Key::Address, addresses);
     if args.nat {
         ensure!(cfg!(target_os = "linux"), "--nat is for Linux; set up NAT with pf instead");
         interface.put(Key::Forward, Forward::Nat);
     }
+    let mut text = SecretBuffer::default();
     interface.write_section(&mut text, Section::Interface);
 
     if args.ensure && path.exists() {
@@ -125,9 +116,11 @@ fn websocket_url(args: &Args, listen: SocketAddr) -> Result<WebSocketUrl> {
         !listen.ip().is_loopback(),
         "clients cannot reach {listen}; give --websocket-url with the URL on your web server"
     );
-    let typed =
-        args.endpoint.as_ref().context("--websocket needs --endpoint or --websocket-url")?;
-    let place = match endpoint(typed, Some(listen.port()))? {
+    let endpoint = args.endpoint.as_ref().and_then(|it| it.with_port(Some(listen.port())));
+    let Some(FallbackSpec::Udp(endpoint)) = endpoint else {
+        bail!("--websocket needs --endpoint or --websocket-url")
+    };
+    let place = match endpoint {
         EndpointSpec::Address(SocketAddr::V6(_)) if listen.is_ipv4() => {
             bail!("--endpoint is IPv6, so give --websocket [::]:{}", listen.port())
         }
@@ -137,47 +130,7 @@ fn websocket_url(args: &Args, listen: SocketAddr) -> Result<WebSocketUrl> {
     Ok(format!("ws://{place}/").parse()?)
 }
 
-/// The endpoint that `init` left in a config's comments.
-pub(crate) fn remembered_endpoint(text: &[u8]) -> Option<&str> {
-    remembered(text, ENDPOINT_COMMENT)
-}
-
-/// The WebSocket's URL that `init` left there.
-pub(crate) fn remembered_fallback(text: &[u8]) -> Result<Option<WebSocketUrl>> {
-    let url = remembered(text, FALLBACK_COMMENT).map(str::parse).transpose();
-    url.context("the config's comment on where clients fall back to")
-}
-
-fn remembered<'a>(text: &'a [u8], comment: &str) -> Option<&'a str> {
-    let lines = text.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
-    lines.filter_map(|line| Some(line.split_once(comment)?.1.trim())).next()
-}
-
-/// `HOST[:PORT]`.
-pub(crate) fn endpoint(text: &str, default_port: Option<u16>) -> Result<EndpointSpec, Cause> {
-    match (text.parse::<Ipv6Addr>(), default_port) {
-        (Ok(address), Some(port)) => value::endpoint(&format!("[{address}]:{port}")),
-        (_, Some(port)) => {
-            value::endpoint(text).or_else(|_| value::endpoint(&format!("{text}:{port}")))
-        }
-        (_, None) => value::endpoint(text),
-    }
-}
-
-pub(crate) fn port_of(endpoint: &EndpointSpec) -> u16 {
-    match endpoint {
-        EndpointSpec::Address(address) => address.port(),
-        EndpointSpec::Host { port, .. } => *port,
-    }
-}
-
-/// The first or last address, which only a point-to-point subnet may use.
-pub(crate) fn is_edge(subnet: &IpNet, address: IpAddr) -> bool {
-    subnet.max_prefix_len() - subnet.prefix_len() > 1
-        && [subnet.network(), subnet.broadcast()].contains(&address)
-}
-
 /// One entry of a comma-separated option.
-pub(crate) fn prefix(text: &str) -> Result<IpNet, Cause> {
+fn prefix(text: &str) -> Result<IpNet, Cause> {
     value::prefix(text.trim())
 }

@@ -1,15 +1,13 @@
 //! `genkey`, `genpsk`, `pubkey` and `fingerprint`.
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
-use pqwg_config::config::{self, AnyPrivateKey, Config};
-use pqwg_proto::{
-    ClassicPrivateKey, KeyError, PresharedKey, PrivateKey, Protocol, PublicKey, Suite,
-};
+use pqwg_config::config::{self, AnyPrivateKey};
+use pqwg_fleet::keys::{common_suite, new_classic_key, new_private_key, new_psk};
+use pqwg_proto::{KeyError, PublicKey, Suite};
 use zeroize::Zeroizing;
 
 use crate::output;
@@ -20,22 +18,6 @@ pub(crate) fn suite_parser() -> impl clap::builder::TypedValueParser<Value = Sui
     use clap::builder::{PossibleValuesParser, TypedValueParser};
     PossibleValuesParser::new(Suite::available().map(Suite::name))
         .try_map(|name| name.parse::<Suite>())
-}
-
-pub(crate) fn new_private_key() -> Result<PrivateKey> {
-    Ok(PrivateKey::from_bytes(*random()?))
-}
-
-/// Clamped as `wg genkey` does, so that every WireGuard reports the key back unchanged.
-pub(crate) fn new_classic_key() -> Result<ClassicPrivateKey> {
-    let mut bytes = random()?;
-    bytes[0] &= 0b1111_1000;
-    bytes[31] = bytes[31] & 0b0111_1111 | 0b0100_0000;
-    Ok(ClassicPrivateKey::from_bytes(*bytes))
-}
-
-pub(crate) fn new_psk() -> Result<PresharedKey> {
-    Ok(PresharedKey::from_bytes(*random()?))
 }
 
 pub(crate) fn genkey(classic: bool) -> Result<()> {
@@ -72,16 +54,6 @@ pub(crate) fn fingerprint() -> Result<()> {
     output::line(key.fingerprint())
 }
 
-/// The suite in which the peers need the key, if they agree.
-pub(crate) fn common_suite(config: &Config) -> Suite {
-    let protocols = config.peers.iter().map(|peer| peer.public_key.protocol());
-    let protocols: BTreeSet<_> = protocols.filter(|it| it.is_post_quantum()).collect();
-    match Vec::from_iter(protocols)[..] {
-        [Protocol::PostQuantum(suite)] => suite,
-        _ => Suite::default(),
-    }
-}
-
 fn key_in_config(target: &Target, classic: bool) -> Result<(AnyPrivateKey, Suite)> {
     let config = target.load()?;
     let (suite, interface) = (common_suite(&config), config.interface);
@@ -94,12 +66,6 @@ fn key_in_config(target: &Target, classic: bool) -> Result<(AnyPrivateKey, Suite
             if classic { "classical " } else { "" }
         )
     })
-}
-
-fn random() -> Result<Zeroizing<[u8; 32]>> {
-    let mut bytes = Zeroizing::new([0; 32]);
-    getrandom::fill(&mut *bytes).context("the system's random generator failed")?;
-    Ok(bytes)
 }
 
 fn read_stdin<T: FromStr<Err = KeyError>>(what: &str) -> Result<T> {

@@ -1,6 +1,7 @@
 //! `pqwg`: keys, configs and interfaces from the command line.
 
 mod demo;
+mod editing;
 mod exchange;
 mod generate;
 mod health;
@@ -118,13 +119,7 @@ enum Command {
     /// Give an interface a new private key while the old one still answers, and print the public key
     Rotate(rotate::Args),
     /// Print a WireGuard config as a pqwg one, with the same peers and a new post-quantum key
-    Migrate {
-        /// A wg or wg-quick config, which is left as it is
-        file: PathBuf,
-        /// On a device: take the keys from this config, which `pqwg peer add` made, and keep the rest
-        #[arg(long, value_name = "NEW")]
-        keys: Option<PathBuf>,
-    },
+    Migrate(migrate::Args),
     /// Print the part of a config that `setconf` and `syncconf` apply
     Strip(host::Interface),
     /// Write man pages and shell completions
@@ -185,7 +180,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Init(args) => init::run(&args),
         Command::Peer(command) => peer::run(&command),
         Command::Rotate(args) => rotate::run(&args),
-        Command::Migrate { file, keys } => migrate::run(&file, keys.as_deref()),
+        Command::Migrate(args) => migrate::run(&args),
         Command::Strip(interface) => set::strip(&host::as_started(&interface.target)),
         Command::Generate { dir } => generate::run(&dir),
     }?;

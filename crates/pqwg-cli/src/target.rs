@@ -46,7 +46,7 @@ impl Target {
 pub(crate) fn save_config(target: &Target, turn: &Turn, status: &Status) -> Result<()> {
     let mut file = ConfigFile::read(turn)?;
     take_in_running(target, &mut file, status)?;
-    Ok(file.replace(&file.text)?)
+    Ok(file.save()?)
 }
 
 /// Merges the running state into a file's text. Whole keys are fetched only if that lacks a peer.
@@ -103,7 +103,7 @@ impl FromStr for Target {
     }
 }
 
-fn config_dir() -> PathBuf {
+pub(crate) fn config_dir() -> PathBuf {
     let moved = env::var_os("PQWG_CONFIG_DIR").filter(|dir| !dir.is_empty());
     moved.map_or_else(|| Path::new("/etc/pqwg").into(), PathBuf::from)
 }

@@ -37,7 +37,7 @@ struct Block<'a> {
 impl<'a> Document<'a> {
     /// Takes text that has been accepted as a config.
     pub fn new(text: &'a [u8]) -> Result<Self, Error> {
-        let mut start = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let mut start = start_of(text);
         // The first block gathers every [Interface] section, and has an empty header if there is none.
         let mut blocks = vec![Block { header: start..start, ..Block::default() }];
         let mut current = 0;
@@ -118,13 +118,7 @@ impl<'a> Document<'a> {
 
     /// Adds a section at the end.
     pub fn add_peer(&mut self, new: &Lines) {
-        self.add_peer_with_remark("", "", new);
-    }
-
-    /// Adds a section at the end, which begins with a [remark](Self::remark) unless `text` is empty.
-    pub fn add_peer_with_remark(&mut self, label: &str, text: &str, new: &Lines) {
         write!(self.appended, "{0}{1}{0}", self.newline, Section::Peer);
-        self.appended.push(self.remark_line(label, text));
         new.write(&mut self.appended, self.newline);
     }
 
@@ -136,18 +130,16 @@ impl<'a> Document<'a> {
         self.splices.push((start..block.end(), SecretBuffer::default()));
     }
 
-    /// What follows `label` in a comment, among a peer's settings, that starts with it.
-    pub fn remark(&self, index: usize, label: &str) -> Option<&'a str> {
-        self.find_remark(index, label).map(|(_, text)| text)
+    /// What follows `label` in the first line of comment that starts with it: among a peer's
+    /// settings, or for the interface anywhere.
+    pub fn remark(&self, place: Place, label: &str) -> Option<&'a str> {
+        self.find_remark(place, label).map(|(_, text)| text)
     }
 
-    /// Rewrites or adds a peer's remark. An empty `text` removes it.
-    pub fn set_remark(&mut self, index: usize, label: &str, text: &str) {
-        let (found, at) = (self.find_remark(index, label), self.blocks[index + 1].header.end);
-        if found.as_ref().map_or("", |found| found.1) != text {
-            let line = self.remark_line(label, text);
-            self.splices.push((found.map_or(at..at, |found| found.0), line));
-        }
+    /// Removes the line of a [remark](Self::remark).
+    pub fn remove_remark(&mut self, place: Place, label: &str) {
+        let line = self.find_remark(place, label).map(|(line, _)| line);
+        self.splices.extend(line.map(|line| (line, SecretBuffer::default())));
     }
 
     /// The text with the edits made.
@@ -181,22 +173,17 @@ impl<'a> Document<'a> {
         pieces
     }
 
-    fn find_remark(&self, index: usize, label: &str) -> Option<(Range<usize>, &'a str)> {
-        let block = &self.blocks[index + 1];
-        let mut end = block.header.end;
-        lines(&self.text[end..block.end()]).find_map(|line| {
+    fn find_remark(&self, place: Place, label: &str) -> Option<(Range<usize>, &'a str)> {
+        let range = match place {
+            Place::Interface => start_of(self.text)..self.text.len(),
+            Place::Peer(_) => self.block(place).header.end..self.block(place).end(),
+        };
+        let mut end = range.start;
+        lines(&self.text[range]).find_map(|line| {
             end += line.len();
-            let comment = str::from_utf8(line).ok()?.trim().strip_prefix('#')?;
+            let comment = str::from_utf8(line.trim_ascii().strip_prefix(b"#")?).ok()?;
             Some((end - line.len()..end, comment.trim().strip_prefix(label)?.trim()))
         })
-    }
-
-    fn remark_line(&self, label: &str, text: &str) -> SecretBuffer {
-        let mut line = SecretBuffer::default();
-        if !text.is_empty() {
-            write!(line, "# {label} {text}{}", self.newline);
-        }
-        line
     }
 
     fn block(&self, place: Place) -> &Block<'a> {
@@ -215,6 +202,10 @@ impl Block<'_> {
     fn end(&self) -> usize {
         self.settings.last().map_or(0, |(_, line, _)| line.end).max(self.header.end)
     }
+}
+
+fn start_of(text: &[u8]) -> usize {
+    if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }
 }
 
 fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

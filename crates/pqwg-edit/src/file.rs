@@ -15,7 +15,7 @@ use pqwg_config::files::{self, WriteError, folder_of};
 pub struct ConfigFile {
     turn: Turn,
     /// What an edit starts from. Its public keys are stand-ins, until it is written.
-    pub text: SecretBuffer,
+    text: SecretBuffer,
     abridged: Abridged,
     /// What that text says.
     pub config: Config,
@@ -61,10 +61,20 @@ impl ConfigFile {
     /// `SaveConfig`: makes the running state what an edit starts from, but keeps what has been
     /// typed since `baseline`. A peer that the file lacks must have its whole key in `running`.
     pub fn take_in(&mut self, running: &Status, baseline: Option<&Baseline>) -> Result<(), Error> {
+        self.amend(|document, config| {
+            let warnings = save::merge(document, config, running, baseline)?;
+            warnings.iter().for_each(|warning| log::warn!("{warning}"));
+            Ok(())
+        })
+    }
+
+    /// Changes what an edit starts from. The file gets that with the next edit that is written.
+    pub fn amend<E: From<Error>>(
+        &mut self,
+        edit: impl FnOnce(&mut Document, &Config) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut document = self.document()?;
-        for warning in save::merge(&mut document, &self.config, running, baseline)? {
-            log::warn!("{warning}");
-        }
+        edit(&mut document, &self.config)?;
         if document.is_edited() {
             let Edited { document, config, .. } = self.check(document)?;
             (self.text, self.config, self.is_ahead) = (document.finish(), config, true);
@@ -72,15 +82,9 @@ impl ConfigFile {
         Ok(())
     }
 
-    /// Checks the new text and puts it in the file's place, keeping the owner and any symlink.
-    pub fn replace(&self, text: &[u8]) -> Result<(), Error> {
-        if text == &*self.text && !self.is_ahead {
-            return Ok(());
-        }
-        if text != &*self.text {
-            self.abridged.parse(text, self.path()).map_err(Error::Spoilt)?;
-        }
-        self.write(&[text])
+    /// Writes what has been amended, if anything has.
+    pub fn save(&self) -> Result<(), Error> {
+        if self.is_ahead { self.write(&[&self.text]) } else { Ok(()) }
     }
 
     fn write(&self, pieces: &[&[u8]]) -> Result<(), Error> {

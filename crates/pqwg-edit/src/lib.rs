@@ -5,7 +5,6 @@ mod baseline;
 mod document;
 mod file;
 mod lock;
-mod rotation;
 mod save;
 
 use std::io;
@@ -37,6 +36,4 @@ pub enum Error {
     Exists(PathBuf),
     #[error(transparent)]
     Text(#[from] text::Error),
-    #[error("the config has no post-quantum PrivateKey, so there is none to rotate")]
-    NoKeyToRotate,
 }

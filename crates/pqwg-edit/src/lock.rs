@@ -143,8 +143,8 @@ mod tests {
         });
         let config = folder.path().join("wg0.conf");
         let turn = Turn::take(&config).unwrap();
-        ConfigFile::read(&turn).unwrap().replace(b"[Interface]\nMTU = 1300\n").unwrap();
-        assert_eq!(fs::read(config).unwrap(), b"[Interface]\nMTU = 1300\n");
+        assert_eq!(fs::metadata(config.with_extension("conf.lock")).unwrap().mode() & 0o077, 0);
+        assert!(ConfigFile::read(&turn).is_ok());
     }
 
     #[test]

@@ -57,7 +57,7 @@ fn set_reaches_the_interface_its_routes_and_its_log_and_keeps_the_session() {
 
         server.sh("pqwg peer remove wg0 shop");
         eventually("the removal is logged", || server.read("log").contains("): removed"));
-        for line in ["peer client (", "): added", "): changed Name, RekeyAfter, AllowedIPs"] {
+        for line in ["peer client (", "): added", "): changed AllowedIPs, Name, RekeyAfter"] {
             assert_has(server.read("log"), line);
         }
     });

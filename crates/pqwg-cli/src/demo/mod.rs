@@ -23,7 +23,7 @@ use pqwg_proto::{PrivateKey, PublicKey, Suite};
 use tap::Tap;
 
 use crate::host::daemon;
-use crate::{keys, output};
+use crate::output;
 
 const MTU: usize = 1420;
 const PINGS: u16 = 5;
@@ -182,7 +182,7 @@ impl Drop for Node {
 }
 
 fn key_pair(suite: Suite) -> Result<(PrivateKey, PublicKey)> {
-    let private = keys::new_private_key()?;
+    let private = pqwg_fleet::keys::new_private_key()?;
     let public = private.public_key(suite)?;
     Ok((private, public))
 }

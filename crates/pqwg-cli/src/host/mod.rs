@@ -7,17 +7,14 @@ mod reload;
 mod up;
 
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 pub(crate) use down::{Args as DownArgs, down, recover};
-use pqwg_config::config::{Config, PeerConfig};
 use pqwg_edit::Turn;
 pub(crate) use reload::reload;
 pub(crate) use up::{Args as UpArgs, up};
 
 use crate::output;
-use crate::peer::label;
 use crate::target::Target;
 
 /// The argument that all four commands take.
@@ -49,22 +46,9 @@ pub(crate) fn check(target: &Target) -> Result<()> {
     pqwg_host::check(&target.name, &config, &target.path)?;
     config.check()?;
     config.interface.user.as_deref().map(pqwg_daemon::program::check_user).transpose()?;
-    config.peers.iter().for_each(warn_of_expiry);
+    config.peers.iter().for_each(|peer| pqwg_fleet::warn_of_limits(&config, peer));
     let peers = output::count(config.peers.len() as u64, "peer");
     output::line(format_args!("{} is valid, with {peers}", target.path.display()))
-}
-
-/// Warns of a peer that has expired, or will within a week.
-pub(crate) fn warn_of_expiry(peer: &PeerConfig) {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    if let Some((end, warning)) = peer.expires.and_then(|end| Some((end, end.warning(now)?))) {
-        output::warn(format_args!("peer {} {warning} ({end})", label(peer)));
-    }
-}
-
-/// Refuses a config whose addresses and routes the interface, if `up` started it, could not be given.
-pub(crate) fn check_change(target: &Target, config: &Config) -> Result<()> {
-    Ok(pqwg_host::check_change(&target.name, config, &target.path)?)
 }
 
 /// A bare name means the file that the interface runs from, and not a namesake in the config folder.

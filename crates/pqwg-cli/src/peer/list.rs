@@ -10,8 +10,8 @@ use pqwg_config::text::Lines;
 use pqwg_config::words::span;
 use serde_json::Value;
 
-use super::server::running_status;
-use crate::target::{Target, has_same_key};
+use crate::editing::running_status;
+use crate::target::Target;
 use crate::{host, output, show};
 
 const HEADINGS: [&str; 7] =
@@ -39,6 +39,7 @@ enum Source {
 struct Entry {
     peer: PeerStatus,
     source: Source,
+    has_next_key: bool,
     /// `None` while the interface is down.
     is_running: Option<bool>,
 }
@@ -72,11 +73,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
 /// The file's peers, with their state if they are running, and then those that only run.
 fn entries(target: &Target) -> Result<Vec<Entry>> {
     let config = target.load()?;
-    let running = running_status(target).unwrap_or_else(|error| {
+    let running = running_status(target, &config).unwrap_or_else(|error| {
         output::warn(error);
         None
     });
-    let running = running.filter(|status| has_same_key(status, &config.interface));
     let all_running = || running.iter().flat_map(|status| &status.peers);
     let mut unmatched: HashMap<_, _> = all_running().map(|peer| (peer.fingerprint, peer)).collect();
     let mut entries = Vec::new();
@@ -84,10 +84,13 @@ fn entries(target: &Target) -> Result<Vec<Entry>> {
         let mut peer = written.to_status();
         let state = unmatched.remove(&peer.fingerprint);
         state.into_iter().for_each(|state| peer.take_state_from(state));
+        let next = written.successor().map(|next| next.public_key.fingerprint());
+        next.inspect(|next| _ = unmatched.remove(next));
         let source = if written.is_shared { Source::PeersFile } else { Source::Config };
         entries.push(Entry {
             peer,
             source,
+            has_next_key: next.is_some(),
             is_running: running.is_some().then_some(state.is_some()),
         });
     }
@@ -95,6 +98,7 @@ fn entries(target: &Target) -> Result<Vec<Entry>> {
     entries.extend(unwritten.map(|peer| Entry {
         peer,
         source: Source::Interface,
+        has_next_key: false,
         is_running: Some(true),
     }));
     Ok(entries)
@@ -124,6 +128,7 @@ impl Entry {
             (Source::Interface, _) => "running, but not in the file",
             (_, Some(false)) => "not running until `pqwg reload`",
             (Source::PeersFile, _) => "from the PeersFile",
+            _ if self.has_next_key => "until its new key connects",
             (Source::Config, _) if peer.relay => "mesh",
             (Source::Config, _) => "",
         };

@@ -69,7 +69,7 @@ impl Page {
         self.row("listening port", status.listen_port);
         status.rows().iter().for_each(|(label, value)| self.row(label, value));
         for (reason, number) in &status.drops {
-            self.row("dropped", format_args!("{number} × {reason}{}", advice(*reason)));
+            self.row("dropped", format_args!("{number} × {reason}{}", advice(*reason, status)));
         }
         for (fingerprint, source) in &status.strangers {
             self.row("unknown peer", format_args!("{fingerprint} (unverified) from {source}"));
@@ -164,13 +164,20 @@ fn describe(protocol: Protocol) -> &'static str {
 }
 
 /// The next step, for the drops that a wrong config causes.
-fn advice(reason: DropReason) -> &'static str {
+fn advice(reason: DropReason, status: &Status) -> &'static str {
     match reason {
         DropReason::WrongKey => "; the sender has a wrong PublicKey for this interface",
         DropReason::UnknownPeer => "; add the sender as a peer, if it is yours",
         DropReason::UnusedSuite => "; both ends' public keys must be of one suite",
         DropReason::ClassicRefused => "; it needs AllowClassic and a classical PrivateKey",
-        DropReason::RelayUnexpected => "; give the sender's section a Via",
+        DropReason::RelayUnexpected
+            if status.peers.iter().any(|peer| peer.via.is_some() && !peer.from_peers_file) =>
+        {
+            "; the sender needs a section with a Via"
+        }
+        DropReason::RelayUnexpected => {
+            "; the roster here is out of date: get the hub's, and reload"
+        }
         DropReason::WrongSource => "; check AllowedIPs",
         _ => "",
     }

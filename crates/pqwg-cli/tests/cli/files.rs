@@ -250,7 +250,7 @@ fn migration_only_adds_lines_and_only_once() {
 }
 
 #[test]
-fn migration_gives_a_device_the_number_that_the_first_release_gave_it() {
+fn migration_numbers_only_the_peers_that_have_no_name() {
     let sandbox = Sandbox::new();
     let captions = ["Name: Ann Lee", "", "Client bob", "Client bob", "Client: cy (7)", ""];
     let peers = (1..).zip(captions).map(|(byte, caption)| {
@@ -262,7 +262,7 @@ fn migration_gives_a_device_the_number_that_the_first_release_gave_it() {
     );
     sandbox.write("wg0.conf", sandbox.ok("migrate old.conf"));
     let names = sandbox.config("wg0.conf").peers.into_iter().map(|peer| peer.name.unwrap());
-    assert_eq!(Vec::from_iter(names), ["Ann Lee", "peer2", "bob", "bob-2", "cy", "peer5"]);
+    assert_eq!(Vec::from_iter(names), ["Ann Lee", "peer1", "bob", "bob-2", "cy", "peer2"]);
 }
 
 #[test]
@@ -302,7 +302,7 @@ fn an_upgraded_peer_keeps_its_addresses_and_comments() {
     assert_eq!(server.peers[1].public_key, before.peers[1].public_key);
     assert_eq!(listed(&client.interface.addresses), "10.0.0.9/32");
     assert_has(&sandbox.read("alice.conf"), "Endpoint = [2001:db8::1]:4500");
-    assert_eq!(client.peers[0].persistent_keepalive, None);
+    assert_eq!(client.peers[0].persistent_keepalive, Some(25));
     assert_has(&sandbox.read("wg0.conf"), "# since March");
     assert_has(&sandbox.fails("peer add wg0 alice --classic"), "already a peer");
 }

@@ -9,7 +9,7 @@ use crate::{Sandbox, assert_has, success};
 impl Sandbox {
     /// What a command that must succeed says on standard error.
     #[track_caller]
-    fn says(&self, words: &str) -> String {
+    pub fn says(&self, words: &str) -> String {
         let output = self.feed(words, "");
         let said = String::from_utf8_lossy(&output.stderr).into_owned();
         success(output);
@@ -26,7 +26,10 @@ impl Sandbox {
 fn ensure_changes_only_what_is_asked_and_never_a_key() {
     let sandbox = server("--allow-classic");
     let add = "peer add vpn a --ensure -o a.conf";
-    assert_eq!(sandbox.ok(&format!("{add} --expires 2099-01-31 --dns 10.7.0.1")), "changed\n");
+    assert_eq!(
+        sandbox.ok(&format!("{add} --expires 2099-01-31 --dns 10.7.0.1 --may-reach any")),
+        "changed\n"
+    );
     let files = || (sandbox.read("vpn.conf"), sandbox.read("a.conf"));
     let before = files();
     for words in [
@@ -79,8 +82,9 @@ fn set_rewrites_only_its_own_lines() {
     assert_eq!(sandbox.read("vpn.conf"), before);
 
     sandbox.ok("peer set vpn a --address 10.7.0.9 --may-reach 10.7.0.1:443/tcp");
-    let new = "10.7.0.9/32, 192.168.2.0/24\r\nMayReach = 10.7.0.1:443/tcp";
-    assert_eq!(sandbox.read("vpn.conf"), before.replace("10.7.0.2/32, 192.168.2.0/24", new));
+    let after =
+        before.replace("10.7.0.2", "10.7.0.9").replacen("= routes", "= 10.7.0.1:443/tcp", 1);
+    assert_eq!(sandbox.read("vpn.conf"), after);
     assert_eq!(sandbox.json("peer add vpn c --json")["addresses"], json!(["10.7.0.4"]));
 }
 
@@ -125,8 +129,8 @@ fn list_and_check_tell_of_limits_and_json_holds_a_secret_only_as_the_config() {
     );
 
     let table = sandbox.ok("peer list vpn");
-    assert_has(&table, "gone   10.7.0.2/32  mlkem768-x25519  -          2001-01-31 (expired ");
-    assert_has(&table, "guest  10.7.0.3/32  mlkem768-x25519  none       2099-01-31\n");
+    assert_has(&table, "gone   10.7.0.2/32  mlkem768-x25519  10.7.0.0/24  2001-01-31 (expired ");
+    assert_has(&table, "guest  10.7.0.3/32  mlkem768-x25519  none         2099-01-31\n");
     let peers = sandbox.json("peer list vpn --json");
     assert_eq!([&peers[0]["expired"], &peers[1]["expired"]], [true, false]);
     let warnings = sandbox.says("check vpn");
@@ -151,6 +155,10 @@ fn a_network_that_overlaps_another_peer_s_is_named() {
 fn one_roster_serves_every_member_of_a_mesh() {
     let sandbox = server("");
     sandbox.ok("peer add vpn a --mesh --suite mlkem768 -o a.conf");
+    sandbox.write(
+        "vpn.conf",
+        sandbox.read("vpn.conf").replace("ListenPort", "Table = off\nListenPort"),
+    );
     sandbox.ok(
         "peer add vpn b --mesh --subnets 192.168.2.0/24,0.0.0.0/0 --expires 2099-01-31 -o b.conf",
     );
@@ -237,9 +245,9 @@ fn ensure_does_not_upgrade_a_classical_peer() {
 fn finishing_a_rotation_deletes_the_old_key_file_or_says_where_the_key_remains() {
     for (other, is_link, warning) in [
         ("# key\nPrivateKeyFile = another.key", false, None),
-        ("PrivateKeyFile = ./key", false, Some("key, which a config in this folder names")),
-        ("PostUp = wg set %i private-key key", false, Some("which a config in this folder names")),
-        ("PrivatKeyFile = key", false, Some("which a config in this folder names")),
+        ("PrivateKeyFile = ./key", false, Some("other.conf names")),
+        ("PostUp = wg set %i private-key key", false, Some("other.conf names")),
+        ("PrivatKeyFile = key", false, Some("other.conf names")),
         ("", true, Some("real; only the link is deleted")),
     ] {
         let sandbox = Sandbox::new();

@@ -1,6 +1,7 @@
 //! The `pqwg` binary as a user without root runs it.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
+mod clients;
 mod files;
 mod fleet;
 mod keys;

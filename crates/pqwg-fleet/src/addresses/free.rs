@@ -4,30 +4,20 @@ use std::collections::HashSet;
 use std::iter::successors;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use anyhow::{Context, Result, ensure};
-use pqwg_config::config::{Config, PeerConfig};
+use pqwg_config::words::join;
 use pqwg_proto::IpNet;
 
-use crate::{init, output};
-
-/// Those of a peer's allowed IPs that are its own addresses. Single addresses outside the server's
-/// subnets are hosts behind it, unless it has only such.
-pub(super) fn of_peer(server: &Config, peer: &PeerConfig) -> Vec<IpNet> {
-    let hosts = peer.allowed_ips.iter().copied().filter(is_host);
-    let is_inside = |host: &IpNet| server.interface.addresses.iter().any(|it| it.contains(host));
-    let (inside, outside): (Vec<_>, _) = hosts.partition(is_inside);
-    if inside.is_empty() { outside } else { inside }
-}
+use super::{is_edge, is_host};
+use crate::Result;
 
 /// An address of each family in which the server has a subnet: the lowest that nobody has had, or
 /// else the one that was retired first.
-pub(super) fn next_free(
+pub(super) fn next(
     server: &[IpNet],
-    routed: &[IpNet],
+    mut taken: Vec<IpNet>,
     retired: &[IpAddr],
 ) -> Result<Vec<IpNet>> {
-    let own = server.iter().map(|address| IpNet::from(address.addr()));
-    let mut taken: Vec<_> = routed.iter().copied().chain(own).collect();
+    taken.extend(server.iter().map(|address| IpNet::from(address.addr())));
     let occupied: HashSet<_> = taken.iter().copied().collect();
     taken.extend(retired.iter().copied().map(IpNet::from));
     taken.sort_unstable();
@@ -40,28 +30,24 @@ pub(super) fn next_free(
             let is_free =
                 |&address: &IpAddr| subnets.clone().any(|it| is_free(it, address, &occupied));
             let address = fresh.or_else(|| retired.iter().copied().find(is_free));
-            free.push(IpNet::from(address.with_context(|| {
-                let full = output::join(subnets.map(IpNet::trunc), " and ");
-                format!(
+            let Some(address) = address else {
+                let full = join(subnets.map(IpNet::trunc), " and ");
+                refuse!(
                     "no address is free in {full}; widen the server's Address, or give --address"
                 )
-            })?));
+            };
+            free.push(IpNet::from(address));
         }
     }
-    ensure!(
-        !free.is_empty(),
-        "the server's Address names no subnet to take an address from; give --address"
-    );
+    if free.is_empty() {
+        refuse!("the server's Address names no subnet to take an address from; give --address");
+    }
     Ok(free)
-}
-
-pub(super) fn is_host(prefix: &IpNet) -> bool {
-    prefix.prefix_len() == prefix.max_prefix_len()
 }
 
 /// `taken` is sorted. A route to the whole subnet or more takes nothing: a longer prefix wins over it.
 fn lowest_free(subnet: IpNet, taken: &[IpNet]) -> Option<IpAddr> {
-    let edge = u128::from(init::is_edge(&subnet, subnet.network()));
+    let edge = u128::from(is_edge(&subnet, subnet.network()));
     let mut next = number(subnet.network()) + edge;
     for prefix in taken.iter().filter(|&prefix| subnet.contains(prefix) && *prefix != subnet) {
         if number(prefix.network()) <= next {
@@ -81,7 +67,7 @@ fn is_free(subnet: &IpNet, address: IpAddr, occupied: &HashSet<IpNet>) -> bool {
     let mut around = successors(Some(IpNet::from(address)), IpNet::supernet)
         .take_while(|prefix| prefix.prefix_len() > subnet.prefix_len());
     subnet.contains(&address)
-        && !init::is_edge(subnet, address)
+        && !is_edge(subnet, address)
         && !around.any(|it| occupied.contains(&it))
 }
 
@@ -105,8 +91,8 @@ mod tests {
         let parse = |text: &str| -> Vec<IpNet> {
             text.split_whitespace().map(|prefix| prefix.parse().unwrap()).collect()
         };
-        next_free(&parse(server), &parse(routed), &retired)
-            .map_or_else(|error| error.to_string(), |free| output::join(free, " "))
+        next(&parse(server), parse(routed), &retired)
+            .map_or_else(|error| error.to_string(), |free| join(free, " "))
     }
 
     #[test]

@@ -17,18 +17,11 @@ pub(super) fn add(document: &mut Document, text: &[u8], config: &Config) {
     let mut taken: HashSet<_> = config.peers.iter().filter_map(|peer| peer.name.clone()).collect();
     let mut numbered = (1..).map(|number: u64| format!("peer{number}"));
     for index in (0..document.peers()).filter(|&index| config.peers[index].name.is_none()) {
-        let captions = captions(&lines, config.peers[index].line - 1);
-        let found = name_in(&captions);
-        // Only a plain name saves a number, as in 0.1.0: in a script, `peer2` must stay one device.
-        let is_plain = found.as_ref().is_some_and(|name| {
-            let is_spelled_so = captions.iter().flatten().any(|caption| caption.ends_with(name));
-            is_spelled_so && bare(name).is_some() && !taken.contains(name)
-        });
-        let number = (!is_plain).then(|| numbered.find(|name| !taken.contains(name))).flatten();
+        let found = name_in(&captions(&lines, config.peers[index].line - 1));
         let twins =
             found.iter().flat_map(|name| (2..10).map(move |number| format!("{name}-{number}")));
         let twins = twins.filter(|name| value::validate_name(name).is_ok());
-        let mut candidates = found.iter().cloned().chain(twins).chain(number);
+        let mut candidates = found.iter().cloned().chain(twins).chain(&mut numbered);
         let mut line = Lines::default();
         line.put_some(Key::Name, candidates.find(|name| taken.insert(name.clone())));
         document.add_first(index, &line);

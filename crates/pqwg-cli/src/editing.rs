@@ -1,0 +1,151 @@
+//! The one way in which a command changes a server: take the turn, edit, write, apply.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::SockaddrStorage;
+use pqwg_config::Status;
+use pqwg_config::config::Config;
+use pqwg_control::{Client, ClientError};
+use pqwg_edit::{ConfigFile, Turn};
+use pqwg_fleet::{Edit, Server, Written};
+use pqwg_host::Host;
+use pqwg_proto::IpNet;
+
+use crate::target::{Target, has_same_key, take_in_running};
+use crate::{host, output};
+
+pub(crate) const NOT_APPLIED: &str = "the file is changed, but the running interface does not match it; mend this and run `pqwg reload`";
+
+/// A server that no other command edits, starts, reloads or stops until this is dropped.
+pub(crate) struct Editing {
+    pub(crate) server: Server,
+    /// Why the interface could not be asked. That must not keep a revocation out of the file.
+    unreachable: Option<ClientError>,
+}
+
+impl Editing {
+    pub(crate) fn begin(target: &Target) -> Result<Self> {
+        let (target, turn) = host::turn_as_started(target, Turn::take)?;
+        let mut file = ConfigFile::read(&turn)?;
+        let saves = file.config.interface.save_config;
+        let (running, unreachable) = match running_status(&target, &file.config) {
+            Err(error) if saves => return Err(error.into()),
+            Err(error) => (None, Some(error)),
+            Ok(running) => (running, None),
+        };
+        // With SaveConfig the interface has a say in names and addresses.
+        if let Some(status) = running.as_ref().filter(|it| has_same_key(it, &file.config.interface))
+            && saves
+        {
+            take_in_running(&target, &mut file, status)?;
+        }
+        let mut server = Server::new(&target.name, file)?;
+        if running.is_some() {
+            (server.running, server.local_networks) = (running, local_networks(&target.name));
+        }
+        Ok(Self { server, unreachable })
+    }
+
+    /// Refuses to go on with a private key that the running interface does not answer for.
+    pub(crate) fn require_same_key(&self) -> Result<()> {
+        let Server { name, file, .. } = &self.server;
+        ensure!(
+            self.on_other_key().is_none(),
+            "the running {name} has another private key than {}; run `pqwg reload` first",
+            file.path().display()
+        );
+        Ok(())
+    }
+
+    /// Fails if the interface may be up, and could not be asked.
+    pub(crate) fn require_reachable(&self) -> Result<()> {
+        self.unreachable.as_ref().map_or(Ok(()), |error| Err(anyhow::anyhow!("{error}")))
+    }
+
+    /// Writes an edit and puts it in force. Tells whether the file or the interface changed.
+    pub(crate) fn commit(&self, edit: Edit) -> Result<bool> {
+        let changes_file = edit.changes_file();
+        let Written { mut config, changes, may_lack_routes } = edit.write()?;
+        let has_changed = changes_file || !changes.is_empty();
+        let Server { name, file, .. } = &self.server;
+        if let Some(running) = self.on_other_key() {
+            // That would cut off every other peer, which nobody has asked for here.
+            output::warn(format_args!("{name} gets the file's new private key at `pqwg reload`"));
+            let keys = &mut config.interface;
+            keys.private_key.clone_from(&running.private_key);
+            keys.previous_private_key.clone_from(&running.previous_private_key);
+            keys.classic_private_key.clone_from(&running.classic_private_key);
+        }
+        let apply = || match changes.is_empty() && !may_lack_routes {
+            true => self.require_reachable().and_then(|()| self.note_saved(&config)),
+            false => Ok(Host::reload_peers(name, &config, file.path(), changes)?),
+        };
+        apply().context(NOT_APPLIED)?;
+        Ok(has_changed)
+    }
+
+    /// What SaveConfig has written must not pass for something typed.
+    pub(crate) fn note_saved(&self, config: &Config) -> Result<()> {
+        if config.interface.save_config && self.server.running.is_some() {
+            Host::lock(&self.server.name)?.note_saved(config)?;
+        }
+        Ok(())
+    }
+
+    fn on_other_key(&self) -> Option<&Status> {
+        self.server.running.as_ref().filter(|status| !has_key_of(status, self.server.config()))
+    }
+}
+
+/// The interface, if it is up and is this config's, and not another of the same name.
+pub(crate) fn running_status(
+    target: &Target,
+    config: &Config,
+) -> Result<Option<Status>, ClientError> {
+    let status = match Client::connect(&target.name).and_then(|mut client| client.status(false)) {
+        Err(ClientError::NotRunning(_) | ClientError::Foreign(_)) => return Ok(None),
+        status => status?,
+    };
+    // An `up` that was cut short leaves an empty daemon, which the next one replaces.
+    if status.identities.is_empty() && status.peers.is_empty() {
+        return Ok(None);
+    }
+    let runs_from_it = || match pqwg_host::config_path(&target.name) {
+        Some(path) => path.canonicalize().ok() == target.path.canonicalize().ok(),
+        None => {
+            let running: HashSet<_> = status.peers.iter().map(|peer| peer.fingerprint).collect();
+            config.peers.iter().any(|peer| running.contains(&peer.public_key.fingerprint()))
+        }
+    };
+    if has_key_of(&status, config) || runs_from_it() {
+        return Ok(Some(status));
+    }
+    output::warn(format_args!(
+        "the running {} has another private key and config than this file, so it is left alone",
+        target.name
+    ));
+    Ok(None)
+}
+
+/// A `rotate` that was cut short leaves the interface on the file's previous key.
+fn has_key_of(running: &Status, config: &Config) -> bool {
+    let previous = &config.interface.previous_private_key;
+    has_same_key(running, &config.interface)
+        || previous.is_some() && *previous == running.private_key
+}
+
+/// The networks on this host's links, but for the tunnel's own.
+fn local_networks(name: &str) -> Vec<IpNet> {
+    let address = |it: SockaddrStorage| {
+        let v4 = it.as_sockaddr_in().map(|v4| v4.ip().into());
+        v4.or(it.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    };
+    let tunnel = pqwg_host::device(name);
+    let links =
+        getifaddrs().into_iter().flatten().filter(|it| Some(&it.interface_name) != tunnel.as_ref());
+    let networks =
+        links.map(|it| IpNet::with_netmask(address(it.address?)?, address(it.netmask?)?).ok());
+    networks.flatten().map(|network| network.trunc()).collect()
+}

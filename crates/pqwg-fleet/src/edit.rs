@@ -1,0 +1,179 @@
+//! One change to one peer: checked, then written, and then given to the daemon.
+
+use std::collections::{HashMap, HashSet};
+
+use pqwg_config::change::State;
+use pqwg_config::config::{Config, Key, PeerConfig};
+use pqwg_config::{PeerChange, PeerStatus, Request, Status};
+use pqwg_edit::{Document, Edited, NewFiles};
+
+use crate::keys::{self, Keys};
+use crate::{Result, Server, addresses, roster, warn_of_limits};
+
+/// A change that has been checked. Dropping it leaves every file as it was.
+pub struct Edit<'a> {
+    /// The peer as it was, if the file had it.
+    pub old: Option<&'a PeerConfig>,
+    /// The peer as it will be, unless it goes.
+    pub new: Option<PeerConfig>,
+    /// The peer that goes, if only the interface has it.
+    pub unlisted: Option<&'a PeerStatus>,
+    /// The settings whose lines are rewritten.
+    pub changed: Vec<Key>,
+    /// Files that stay only if the change is written.
+    pub files: NewFiles,
+    pub(crate) server: &'a Server,
+    pub(crate) index: Option<usize>,
+    pub(crate) keys: Option<Keys>,
+    /// The settings that were asked for, whether or not the file had them already.
+    pub(crate) asked: Vec<Key>,
+    edited: Edited<'a>,
+}
+
+/// A change that is in the file.
+pub struct Written {
+    /// What the file says now.
+    pub config: Config,
+    /// What the interface, if it is up, needs to match it in that peer. The others stay as they are.
+    pub changes: Vec<PeerChange>,
+    /// Whether the host's routes may lag even with no `changes`, after a command that was cut short.
+    pub may_lack_routes: bool,
+}
+
+impl<'a> Edit<'a> {
+    pub(crate) fn new(
+        server: &'a Server,
+        index: Option<usize>,
+        document: Document<'a>,
+    ) -> Result<Self> {
+        Ok(Self {
+            old: index.map(|index| &server.config().peers[index]),
+            new: None,
+            unlisted: None,
+            changed: Vec::new(),
+            files: NewFiles::default(),
+            server,
+            index,
+            keys: None,
+            asked: Vec::new(),
+            edited: server.file.check(document)?,
+        })
+    }
+
+    /// What the file will say.
+    pub fn config(&self) -> &Config {
+        &self.edited.config
+    }
+
+    /// Whether the file's meaning changes. If not, its text stays too.
+    pub fn changes_file(&self) -> bool {
+        self.old != self.new.as_ref() || self.server.config().interface != self.config().interface
+    }
+
+    pub(crate) fn checked(self) -> Result<Self> {
+        let (server, config) = (self.server, self.config());
+        if let Some(old) = self.revoked()
+            && config.peers.iter().any(|peer| peer.public_key == old.public_key)
+        {
+            refuse!(
+                "the PeersFile has the key of {} too, and would let it in; take it out there first",
+                old.label()
+            );
+        }
+        // A fault that the file had already must not hold up a revocation or a new limit.
+        if let Err(fault) = config.check()
+            && server.config().check().is_ok()
+        {
+            refuse!("that would spoil the config: {fault}");
+        }
+        if let Some(new) = self.new.as_ref().filter(|_| self.changes_file()) {
+            roster::check_member(&server.name, config, new)?;
+            addresses::check(server, self.old, new)?;
+            warn_of_limits(config, new);
+        }
+        Ok(self)
+    }
+
+    /// Replaces the file, if it must change.
+    pub fn write(self) -> Result<Written> {
+        let server = self.server;
+        let changes = server.running.as_ref().map(|running| self.changes(running));
+        let (revoked, changes) = (self.revoked(), changes.unwrap_or_default());
+        let may_lack_routes = server.running.is_some() && self.asked.contains(&Key::AllowedIPs);
+        if !self.changes_file() {
+            // What SaveConfig has taken in is about to count as saved.
+            if server.config().interface.save_config && server.running.is_some() {
+                server.file.save()?;
+            }
+            return Ok(Written { config: self.edited.config, changes, may_lack_routes });
+        }
+        addresses::retire(server, self.old, self.new.as_ref());
+        let config = self.edited.write()?;
+        self.files.keep();
+        revoked.inspect(|old| keys::forget(server, old));
+        Ok(Written { config, changes, may_lack_routes })
+    }
+
+    /// The peer as it was, if its key goes.
+    fn revoked(&self) -> Option<&'a PeerConfig> {
+        self.old.filter(|old| self.new.as_ref().is_none_or(|new| new.public_key != old.public_key))
+    }
+
+    fn changes(&self, running: &Status) -> Vec<PeerChange> {
+        let subject = || self.old.into_iter().chain(&self.new);
+        let names: Vec<_> = subject().filter_map(|peer| peer.name.as_ref()).collect();
+        let mut ids: Vec<_> = subject().flat_map(keys::of).collect();
+        ids.extend(self.unlisted.map(|peer| peer.fingerprint));
+        let listed: HashSet<_> = self.config().peers.iter().flat_map(keys::of).collect();
+        // After an edit by hand, or a command that was cut short, it runs under a key that the
+        // file no longer has. Then only its name tells.
+        let is_subject = |peer: &&PeerStatus| {
+            ids.contains(&peer.fingerprint)
+                || peer.name.as_ref().is_some_and(|it| names.contains(&it))
+        };
+        let found: HashMap<_, _> =
+            running.peers.iter().filter(is_subject).map(|it| (it.fingerprint, it)).collect();
+
+        let gone = found.keys().filter(|id| !listed.contains(id));
+        let mut changes: Vec<_> = gone.map(|&id| removal(id)).collect();
+        let Some(new) = &self.new else { return changes };
+        let mut asked = self.asked.clone();
+        if new.may_reach_routes && asked.contains(&Key::ClientRoutes) {
+            asked.push(Key::MayReach);
+        }
+        for wanted in [new.clone()].into_iter().chain(new.successor()) {
+            match found.get(&wanted.public_key.fingerprint()) {
+                Some(running) if self.revoked().is_none() => {
+                    changes.extend(update(&wanted, &asked, running));
+                }
+                _ => changes.push(wanted.to_change()),
+            }
+        }
+        changes
+    }
+}
+
+fn removal(peer: pqwg_proto::Fingerprint) -> PeerChange {
+    let mut change = PeerChange::new(peer);
+    change.remove = true;
+    change
+}
+
+/// Asks for the settings `asked`, unless `running` has them. It keeps what hooks and `set` gave it.
+fn update(wanted: &PeerConfig, asked: &[Key], running: &PeerStatus) -> Vec<PeerChange> {
+    let status = wanted.to_status();
+    // No request takes an endpoint away from one peer, so that peer starts afresh.
+    let loses_endpoint = wanted.endpoint.is_none() && running.configured_endpoint.is_some();
+    if loses_endpoint && asked.contains(&Key::Endpoint) {
+        return vec![removal(status.fingerprint), wanted.to_change()];
+    }
+    let mut change = PeerChange::new(status.fingerprint);
+    change.update_only = true;
+    asked.iter().for_each(|&key| change.copy_setting(key, &status));
+
+    let (mut before, mut request) = (Status::default(), Request::default());
+    before.peers.push(running.clone());
+    request.peers.push(change.clone());
+    let differences = State::of(&before).plan_unchecked(request).differences();
+    Vec::from_iter((!differences.is_empty()).then_some(change))
+}
