@@ -47,10 +47,10 @@ pub use protocol::Protocol;
 pub use transport::Transport;
 
 /// The most bytes that a Noise message may have.
-pub const MAX_MESSAGE_LEN: usize = 65535;
+const MAX_MESSAGE_LEN: usize = 65535;
 
 /// The bytes that encryption adds.
-pub const TAG_LEN: usize = 16;
+const TAG_LEN: usize = 16;
 
 const DH_LEN: usize = 32;
 

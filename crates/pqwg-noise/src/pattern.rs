@@ -52,6 +52,7 @@ type Messages = &'static [&'static [Token]];
 
 impl Pattern {
     /// Every pattern.
+    #[doc(hidden)]
     pub const ALL: &[Self] = {
         use Pattern::*;
         &[NN, NK, NX, KN, KK, KX, XN, XK, XX, IN, IK, IX]

@@ -116,6 +116,7 @@ impl Protocol {
     }
 
     /// The messages in the papers' notation, such as `-> e, eh; <- e, ee, ekemh`.
+    #[doc(hidden)]
     pub fn notation(&self) -> String {
         let suffix = if self.has_dh { "h" } else { "" };
         let word = |token: &Token| match token {
