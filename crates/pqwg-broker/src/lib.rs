@@ -1,6 +1,7 @@
 //! The insides of the `pqwg-broker` program, open to its tests, benchmark and fuzz target.
 //!
 //! They are not an API, and change without notice. PROTOCOL.md specifies what is spoken.
+#![doc(hidden)]
 #![allow(missing_docs, reason = "not an API")]
 
 #[cfg(feature = "program")]

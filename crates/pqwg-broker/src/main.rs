@@ -12,7 +12,7 @@ use base64ct::{Base64, Encoding};
 use clap::Parser;
 use nix::sys::resource::{Resource, setrlimit};
 use pqwg_broker::protocol::{Endpoint, Invitation, Name};
-use pqwg_broker::store::{Device, LogLine, Store};
+use pqwg_broker::store::{Device, LogLine, Revocation, Store};
 use pqwg_broker::{device, server, sys};
 use zeroize::Zeroizing;
 
@@ -84,7 +84,7 @@ enum Command {
         /// The file to make
         file: PathBuf,
     },
-    /// Replace a stopped broker's database by a backup. Revocations stay in force
+    /// Replace a stopped broker's database by a backup of its own. Revocations stay in force
     Restore {
         /// The broker's folder, with the newest copy of its file `revoked`
         dir: PathBuf,
@@ -100,6 +100,7 @@ enum Command {
     ///
     /// Without an answer it prints nothing and fails, so a tunnel keeps its last key. If the broker
     /// refuses, it prints a random key that starts with KeyRefused++ and succeeds, so the last key is replaced.
+    /// It does the same once it has had no answer for the time of --lapse.
     Key {
         /// This device's folder
         state_dir: PathBuf,
@@ -108,6 +109,9 @@ enum Command {
         /// Where the broker is, if it has moved since the invitation
         #[arg(long, value_name = "HOST:PORT")]
         endpoint: Option<Endpoint>,
+        /// How long the last key stays in use without word from the broker
+        #[arg(long, value_name = "TIME", default_value = "24h", value_parser = seconds)]
+        lapse: u32,
     },
 }
 
@@ -131,13 +135,25 @@ fn run(command: Command) -> Result<()> {
         Command::Invite { dir, name, expires } => {
             let store = open(&dir)?;
             let invitation = store.transaction(|| store.invite(&name, expires))?;
-            print(invitation.to_text().as_str())
+            let lost = || format!("the invitation is lost; revoke {name}, and invite it again");
+            print(invitation.to_text().as_str()).with_context(lost)
         }
-        Command::List { dir } => list(&open(&dir)?.list()?),
-        Command::Revoke { dir, name } => {
+        Command::List { dir } => {
             let store = open(&dir)?;
-            let is_new = store.transaction(|| store.revoke(&name))?;
-            print(format_args!("{name} {} revoked", if is_new { "is" } else { "was already" }))
+            list(&store.view(|| store.list())?)
+        }
+        Command::Revoke { dir, name } => {
+            let revocation = open(&dir).and_then(|store| store.revoke(&name));
+            let revocation = revocation.with_context(|| format!("cannot revoke {name}"))?;
+            if let Revocation::Listed(error) = &revocation {
+                sys::say(format_args!(
+                    "only the list of revoked devices was written, and the broker answers nobody \
+                     until its database can follow: {error:#}"
+                ));
+            }
+            let tense =
+                if matches!(revocation, Revocation::Repeated) { "was already" } else { "is" };
+            confirm(format_args!("{name} {tense} revoked"))
         }
         Command::Log { dir, name, lines } => {
             let lines = open(&dir)?.read_log(name.as_ref(), lines)?;
@@ -159,8 +175,13 @@ fn run(command: Command) -> Result<()> {
             let mut backup =
                 File::open(&file).with_context(|| format!("cannot open {}", file.display()))?;
             sys::become_owner(&dir)?;
-            Store::restore(&dir, &mut backup)?;
-            print(
+            if let Some(kept) = Store::restore(&dir, &mut backup)? {
+                let kept = kept.display();
+                sys::say(format_args!(
+                    "the replaced database is {kept}; delete it once all is well"
+                ));
+            }
+            confirm(
                 "restored; open invitations are revoked, and devices that joined since must join again",
             )
         }
@@ -168,11 +189,12 @@ fn run(command: Command) -> Result<()> {
             let invitation = read_invitation()?;
             sys::make_private_folder(&state_dir)?;
             sys::become_owner(&state_dir)?;
-            print(format_args!("joined as {}", device::join(&state_dir, &invitation)?))
+            confirm(format_args!("joined as {}", device::join(&state_dir, &invitation)?))
         }
-        Command::Key { state_dir, peer_name, endpoint } => {
+        Command::Key { state_dir, peer_name, endpoint, lapse } => {
             sys::become_owner(&state_dir)?;
-            match device::key(&state_dir, &peer_name, endpoint)? {
+            match device::key(&state_dir, &peer_name, endpoint, Duration::from_secs(lapse.into()))?
+            {
                 Ok(key) => print(Zeroizing::new(Base64::encode_string(&*key)).as_str()),
                 Err(refusal) => {
                     sys::say(format_args!("refused the key for {peer_name}: {refusal}"));
@@ -226,6 +248,12 @@ impl ClosedOutput {
     fn is_broken_pipe(&self) -> bool {
         self.0.kind() == io::ErrorKind::BrokenPipe
     }
+}
+
+/// Tells of a change that is made, so it must not fail.
+fn confirm(line: impl std::fmt::Display) -> Result<()> {
+    print(&line).unwrap_or_else(|_| sys::say(line));
+    Ok(())
 }
 
 fn print(line: impl std::fmt::Display) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::protocol::{Endpoint, Invitation, Name, Ratchet, Secret, hash};
 use crate::sys;
 
 /// Less than the 10 s that a tunnel gives its key command.
-const ASK_TIME: Duration = Duration::from_secs(8);
+pub(super) const ASK_TIME: Duration = Duration::from_secs(8);
 /// More than the broker gives a join, so that one of ours that was cut off has ended by then.
 const JOIN_TIME: Duration = Duration::from_secs(130);
 const BUSY_PAUSE: Duration = Duration::from_millis(500);

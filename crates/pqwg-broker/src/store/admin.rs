@@ -1,6 +1,6 @@
 //! What the operator's commands do. The caller holds a transaction around those that write.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::{LOCAL, Store};
 use crate::protocol::{Id, Invitation, Name, Secret};
@@ -24,10 +24,11 @@ pub struct LogLine {
 }
 
 /// Rule 12: the device or invitation that has a name.
-struct Holder {
-    number: i64,
-    id: Option<Id>,
-    standing: String,
+pub(super) struct Holder {
+    pub(super) number: i64,
+    pub(super) id: Option<Id>,
+    pub(super) invitation_id: Id,
+    pub(super) standing: String,
     expires: i64,
 }
 
@@ -60,19 +61,6 @@ impl Store {
         Ok(invitation)
     }
 
-    /// Returns whether anything changed.
-    pub fn revoke(&self, name: &Name) -> Result<bool> {
-        let holder = self.holder(name)?;
-        let holder = holder.with_context(|| format!("no device or invitation is named {name}"))?;
-        if holder.standing == "revoked" {
-            return Ok(false);
-        }
-        holder.id.map(|id| self.ledger.add(&id, name.as_str())).transpose()?;
-        self.shut_out(holder.number, holder.id, "revoked")?;
-        self.log(LOCAL, name.as_str(), "is revoked")?;
-        Ok(true)
-    }
-
     /// The newest holder of each name.
     pub fn list(&self) -> Result<Vec<Device>> {
         let mut query = self.db.prepare(
@@ -103,12 +91,11 @@ impl Store {
         Ok(lines.collect::<Result<_, _>>()?)
     }
 
-    fn holder(&self, name: &Name) -> Result<Option<Holder>> {
-        let query =
-            "SELECT number, id, standing, expires FROM devices WHERE name = ? ORDER BY number DESC";
+    pub(super) fn holder(&self, name: &Name) -> Result<Option<Holder>> {
+        let query = "SELECT number, id, invitation_id, standing, expires FROM devices WHERE name = ? ORDER BY number DESC";
         self.find(query, [name.as_str()], |row| {
-            let (number, id, standing, expires) = row.try_into()?;
-            Ok(Holder { number, id, standing, expires })
+            let (number, id, invitation_id, standing, expires) = row.try_into()?;
+            Ok(Holder { number, id, invitation_id, standing, expires })
         })
     }
 }

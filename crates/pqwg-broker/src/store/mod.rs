@@ -2,8 +2,10 @@
 
 mod admin;
 mod backup;
+mod revocations;
 mod serving;
 
+use std::cell::Cell;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
@@ -15,9 +17,10 @@ use rusqlite::{
 };
 
 pub use admin::{Device, LogLine};
+pub use revocations::Revocation;
 pub(crate) use serving::{Caller, Known};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Edition, Ledger};
 use crate::protocol::pair::Pair;
 use crate::protocol::{Endpoint, Id, Pin, Secret, hash, join};
 use crate::sys;
@@ -36,6 +39,8 @@ const LOCAL: &str = "-";
 pub struct Store {
     db: Connection,
     ledger: Ledger,
+    /// The last that the database has taken in.
+    followed: Cell<Option<Edition>>,
 }
 
 impl Store {
@@ -45,7 +50,7 @@ impl Store {
         ensure!(!folder.join(FILE).exists(), "{} already holds a broker", folder.display());
         let (seed, secret) = (Secret::new(sys::random()), Secret::new(sys::random()));
         let pin = hash(&PrivateKey::from_seed(&join::noise()?, &seed)?.public_key().to_bytes());
-        Ledger::create(folder)?;
+        Ledger::create(folder)?.add_owner(&revocations::owner(&pin))?;
         sys::replace(folder, FILE, |_, path| {
             let db = connect(path)?;
             db.execute_batch("PRAGMA journal_mode = MEMORY; BEGIN")?;
@@ -64,8 +69,13 @@ impl Store {
         let path = folder.join(FILE);
         let exists =
             path.try_exists().with_context(|| format!("cannot open {}", path.display()))?;
-        ensure!(exists, "{} holds no broker; `pqwg-broker init` makes one", folder.display());
-        Self::open_file(folder, &path).with_context(|| format!("cannot open {}", path.display()))
+        ensure!(
+            exists,
+            "{} holds no broker; `pqwg-broker init` makes a new one, and `restore` brings one back",
+            folder.display()
+        );
+        let open = || Self::open_file(folder, &path).and_then(|it| it.view(|| Ok(())).map(|()| it));
+        open().with_context(|| format!("cannot open {}", path.display()))
     }
 
     fn open_file(folder: &Path, path: &Path) -> Result<Self> {
@@ -74,17 +84,30 @@ impl Store {
         ensure!(pragma("application_id")? == APPLICATION_ID, "it is not a broker's database");
         let version = pragma("user_version")?;
         ensure!(version == VERSION, "it has version {version}, and needs a newer pqwg-broker");
-        let store = Self { db, ledger: Ledger::of(folder) };
-        store.transaction(|| store.apply_ledger())?;
-        Ok(store)
+        Ok(Self { db, ledger: Ledger::of(folder), followed: Cell::new(None) })
     }
 
     /// Runs `work` so that all of its changes are on disk when this returns, or none is.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (result, commit) = self.attempt(work)?;
+        commit.map(|()| result)
+    }
+
+    /// Runs `work`, which only reads. It sees every revocation, even while the disk is too full to store one.
+    pub fn view<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        Ok(self.attempt(work)?.0)
+    }
+
+    /// Returns what `work` gave, and how the commit went.
+    fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Result<()>)> {
         let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
+        let edition = self.ledger.edition();
+        if edition.is_none() || edition != self.followed.get() {
+            self.follow_ledger()?;
+        }
         let result = work()?;
-        transaction.commit()?;
-        Ok(result)
+        let commit = transaction.commit().map(|()| self.followed.set(edition));
+        Ok((result, commit.map_err(Into::into)))
     }
 
     /// Overwrites the database's old pages and empties the write-ahead log, which hold old keys.
@@ -99,19 +122,6 @@ impl Store {
     /// The seed of the broker's key pair, and the pin.
     pub(crate) fn identity(&self) -> Result<(Secret, Pin)> {
         self.one("SELECT seed, pin FROM broker", (), |row| Ok((secret(row, 0)?, row.get(1)?)))
-    }
-
-    /// Rule 6: what the list names is revoked, whatever a restored database says.
-    fn apply_ledger(&self) -> Result<()> {
-        let query = "SELECT number, name FROM devices WHERE id = ? AND standing LIKE 'join%'";
-        for id in self.ledger.read()? {
-            let found: Option<(i64, String)> = self.find(query, [id], |row| row.try_into())?;
-            if let Some((number, name)) = found {
-                self.shut_out(number, Some(id), "revoked")?;
-                self.log(LOCAL, &name, "is revoked, as the list of revoked devices says")?;
-            }
-        }
-        Ok(())
     }
 
     /// Rule 5. The ratchet stays, since a refusal is sealed with it.

@@ -5,6 +5,7 @@
 mod keys;
 mod mishaps;
 mod relay;
+mod revocations;
 mod site;
 mod storage;
 mod strangers;

@@ -19,15 +19,19 @@ pub struct Site {
 impl Site {
     /// A running broker in the folder `broker`. Each device's folder has the device's name.
     pub fn new(options: &str, devices: &[&str]) -> Self {
-        static COUNT: AtomicU8 = AtomicU8::new(1);
-        let [.., high, low] = std::process::id().to_be_bytes();
-        let host = Ipv4Addr::new(127, COUNT.fetch_add(1, Ordering::Relaxed), high, low);
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut site = Self { folder, address: (host, 21830).into(), broker: None };
+        let mut site = Self::empty();
         site.sh(format!("pqwg-broker init broker --endpoint {} {options}", site.address));
         site.start();
         devices.iter().for_each(|name| site.join(name));
         site
+    }
+
+    pub fn empty() -> Self {
+        static COUNT: AtomicU8 = AtomicU8::new(1);
+        let [.., high, low] = std::process::id().to_be_bytes();
+        let host = Ipv4Addr::new(127, COUNT.fetch_add(1, Ordering::Relaxed), high, low);
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self { folder, address: (host, 21830).into(), broker: None }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
