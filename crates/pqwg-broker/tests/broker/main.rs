@@ -5,6 +5,7 @@
 mod keys;
 mod mishaps;
 mod relay;
+mod release;
 mod revocations;
 mod site;
 mod storage;
