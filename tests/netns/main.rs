@@ -18,6 +18,7 @@ mod load;
 mod offload;
 mod paths;
 mod peer;
+mod ppk;
 #[cfg(feature = "proxy")]
 mod proxy;
 mod real_paths;
