@@ -1,6 +1,7 @@
 //! `pqwg proxy`, run as `nobody`, against a daemon and the kernel's own TCP.
 
 mod clients;
+mod names;
 mod sockets;
 
 use std::io::{BufRead, BufReader, Read, Write};

@@ -8,7 +8,6 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use crate::network::{Network, Stream};
-use crate::stack::MAX_CONNECTIONS;
 use crate::target::{Host, Target};
 
 /// How long one address of a name has to itself before the next is tried too (RFC 8305).
@@ -47,7 +46,7 @@ pub(crate) enum Refusal {
     Forbidden(SocketAddr),
     #[error("there is no way to {0} beyond the tunnel")]
     Unreachable(SocketAddr),
-    #[error("the proxy has its limit of {MAX_CONNECTIONS} connections")]
+    #[error("the proxy is full, and that target has its share of the connections")]
     Busy,
 }
 

@@ -5,7 +5,9 @@
 //! clients ◀─▶ socks, http, forwards ◀─▶ network ◀─▶ stack ◀─▶ pqwg-tunnel ◀─▶ UDP
 //!             one thread, with tokio     one lock    no I/O
 //! ```
-#![forbid(unsafe_code)]
+//!
+//! It is the inside of `pqwg proxy`, and changes without notice.
+#![doc(hidden)]
 
 mod dial;
 mod http;
@@ -17,6 +19,7 @@ mod relay;
 mod server;
 mod socks;
 mod stack;
+mod sys;
 mod target;
 
 use std::io;
@@ -35,7 +38,7 @@ use tokio::sync::oneshot;
 use self::dial::Dialer;
 use self::network::Network;
 use self::server::Server;
-use self::stack::Stack;
+use self::stack::{MAX_CONNECTIONS, Stack};
 
 const DEFAULT_MTU: u16 = 1420;
 
@@ -100,8 +103,9 @@ impl Proxy {
 
         let mtu = interface.mtu.unwrap_or(DEFAULT_MTU);
         let exposed = options.exposures.iter().map(|exposure| exposure.port).collect();
+        let capacity = MAX_CONNECTIONS.min(sys::lasting_descriptors());
         let (builder, network) =
-            Network::new(Stack::new(interface.addresses.clone(), mtu, exposed));
+            Network::new(Stack::new(interface.addresses.clone(), mtu, exposed, capacity));
         let tunnel = Arc::new(builder.mtu(mtu).start()?);
         tunnel.apply(config.to_request(Mode::Sync))?;
 

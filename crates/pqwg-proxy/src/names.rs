@@ -83,13 +83,17 @@ impl Dialer {
         let port = self.network.open_port().ok_or(Refusal::Busy)?;
         let next_reply = async || loop {
             let (from, reply) = port.receive().await;
-            if let Some(reply) = question.read(&reply).filter(|_| servers.contains(&from)) {
+            let reply = reply.map_or(Some(Reply::Failed(Failure::Closed)), |it| question.read(&it));
+            if let Some(reply) = reply.filter(|_| servers.contains(&from)) {
                 return (from, reply);
             }
         };
-        let mut refusal = None;
+        let (mut refusal, mut useless) = (None, Vec::new());
         for patience in PATIENCE {
             for &server in &servers {
+                if useless.contains(&server) {
+                    continue;
+                }
                 port.send(server, question.as_bytes());
                 let deadline = Instant::now() + patience;
                 // A late reply from an earlier server counts, but its failure does not end this one's turn.
@@ -104,6 +108,10 @@ impl Dialer {
                         Reply::Truncated => Failure::Damaged,
                     };
                     refusal.get_or_insert(Refusal::LookupFailed(from.ip(), failure));
+                    // Only a failure to look the name up may pass by itself.
+                    if failure != Failure::Failed && !useless.contains(&from) {
+                        useless.push(from);
+                    }
                     if from == server {
                         break;
                     }

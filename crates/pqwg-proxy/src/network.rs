@@ -16,7 +16,7 @@ use pqwg_tunnel::{Builder, PacketSender, Tunnel};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
 
-use crate::stack::{Batch, Event, Flow, Stack};
+use crate::stack::{Arrival, Batch, Event, Flow, Stack};
 
 pub(crate) struct Network {
     state: Mutex<State>,
@@ -158,8 +158,8 @@ impl Stream {
         self.network.state.lock().stack.peek(self.flow, out)
     }
 
-    pub(crate) fn consume(&self, len: usize) {
-        self.network.change(|stack, now| stack.consume(now, self.flow, len));
+    pub(crate) fn consume(&self, len: usize, assured: usize) {
+        self.network.change(|stack, now| stack.consume(now, self.flow, len, assured));
     }
 
     /// Takes all of `bytes`, which must be no more than [`Event::Writable`] has just allowed.
@@ -203,7 +203,7 @@ impl AsyncRead for &Stream {
         let waiting = ready!(self.poll(Event::Readable, context))?;
         let len = self.peek(out.initialize_unfilled_to(waiting.min(out.remaining())));
         out.advance(len);
-        self.consume(len);
+        self.consume(len, 0);
         Poll::Ready(Ok(()))
     }
 }
@@ -235,7 +235,7 @@ impl Port {
         self.network.change(|stack, _| stack.send_udp(self.number, to, payload))
     }
 
-    pub(crate) async fn receive(&self) -> (SocketAddr, Vec<u8>) {
+    pub(crate) async fn receive(&self) -> Arrival {
         let state = &self.network.state;
         poll_fn(|context| state.lock().stack.udp.poll_receive(self.number, context.waker())).await
     }

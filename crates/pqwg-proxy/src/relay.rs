@@ -9,18 +9,22 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::task::coop;
 
 use crate::network::Stream;
 use crate::stack::Event;
+use crate::sys;
 
 const SCRATCH_LEN: usize = 256 << 10;
 
 /// How long the last bytes of a connection that was refused or reset may take.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// A client that has gone looks like one that has only ended its half, until it is asked.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(70));
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_LEN]);
@@ -37,7 +41,7 @@ pub(crate) fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
 /// From now on, closing `local` resets it. A cut stream then never looks whole, even if we are killed.
 pub(crate) fn prepare(local: &TcpStream) -> io::Result<()> {
     local.set_nodelay(true)?;
-    SockRef::from(local).set_keepalive(true)?;
+    SockRef::from(local).set_tcp_keepalive(&KEEPALIVE)?;
     SockRef::from(local).set_linger(Some(Duration::ZERO))
 }
 
@@ -90,6 +94,7 @@ pub(crate) async fn join(
         biased;
         result = both => result,
         _ = local.ready(Interest::ERROR) => Err(ErrorKind::ConnectionReset.into()),
+        _ = remote.wait(Event::Evicted) => Err(ErrorKind::ConnectionAborted.into()),
     }
 }
 
@@ -97,10 +102,10 @@ pub(crate) async fn download(remote: &Stream, local: &TcpStream) -> io::Result<(
     while remote.wait(Event::Readable).await? > 0 {
         let write = |scratch: &mut [u8]| {
             let len = remote.peek(scratch);
-            local.try_write(&scratch[..len])
+            local.try_write(&scratch[..len]).map(|written| (written, written == len))
         };
-        let len = local.async_io(Interest::WRITABLE, || with_scratch(write)).await?;
-        remote.consume(len);
+        let (len, took_all) = local.async_io(Interest::WRITABLE, || with_scratch(write)).await?;
+        remote.consume(len, if took_all { sys::send_room(local).unwrap_or(0) } else { 0 });
         take_turns(len).await;
     }
     finish(local)

@@ -12,11 +12,14 @@ use tokio::time::timeout;
 
 use crate::dial::{Dialer, Refusal};
 use crate::network::Stream;
-use crate::stack::MAX_CONNECTIONS;
+use crate::stack::{Event, MAX_CONNECTIONS};
 use crate::{Error, Exposure, Listener, Password, Service, Target, http, relay, socks};
 
 /// How long a client may take to say where it wants to go, and an exposed service to answer.
 pub(crate) const GREETING_LIMIT: Duration = Duration::from_secs(10);
+
+/// Clients that have a connection in the tunnel leave as many places for those that ask for one.
+const MAX_CLIENTS: usize = 2 * MAX_CONNECTIONS;
 
 /// The most warnings in one period.
 const LOG_LIMIT: (u32, Duration) = (20, Duration::from_secs(10));
@@ -47,7 +50,7 @@ pub(crate) fn bind(listener: Listener) -> Result<(Listener, TcpListener), Error>
 
 impl Server {
     pub(crate) fn new(dialer: Dialer, password: Option<Password>) -> Arc<Self> {
-        let clients = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let clients = Arc::new(Semaphore::new(MAX_CLIENTS));
         Arc::new(Self { dialer, password, clients, warnings: Mutex::new((Instant::now(), 0)) })
     }
 
@@ -93,7 +96,7 @@ impl Server {
             };
             let Ok(()) = relay::prepare(&client) else { continue };
             let Ok(place) = self.clients.clone().try_acquire_owned() else {
-                self.warn(format_args!("turned a client away: {}", Refusal::Busy));
+                self.warn(format_args!("turned a client away, as there are {MAX_CLIENTS} already"));
                 continue;
             };
             let (server, service) = (self.clone(), service.clone());
@@ -124,7 +127,10 @@ impl Server {
 
     /// The peer is answered only once the service has answered, so it sees a refusal as one.
     async fn expose(self: Arc<Self>, remote: Stream, target: String) -> io::Result<()> {
-        let local = async { timeout(GREETING_LIMIT, TcpStream::connect(&target)).await? }.await;
+        let local = tokio::select! {
+            local = async { timeout(GREETING_LIMIT, TcpStream::connect(&target)).await? } => local,
+            _ = remote.wait(Event::Failed) => return Ok(()),
+        };
         let warn = |error: &io::Error| {
             self.warn(format_args!("cannot reach the exposed {target}: {error}"))
         };

@@ -122,7 +122,8 @@ fn a_plain_request_carries_its_body_and_nothing_after_it() {
             ("Transfer-Encoding: chunked", "5\r\nhello\r\n0\r\n\r\n"),
         ] {
             let mut near = connect(client, "127.0.0.1:3128");
-            write!(near, "PUT http://10.7.0.1/a HTTP/1.1\r\n{field}\r\n\r\n").unwrap();
+            write!(near, "\r\nPUT http://me:secret@10.7.0.1/a HTTP/1.1\r\n{field}\r\n\r\n")
+                .unwrap();
             let mut far = patient(listener.accept().unwrap().0);
             let expected = format!(
                 "PUT /a HTTP/1.1\r\nHost: 10.7.0.1\r\n{field}\r\nConnection: close\r\n\r\n"

@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::{NEEDS, connect, listen, noise, patient, prepare, read_all, start};
+use super::{NEEDS, NOBODY, connect, listen, noise, patient, prepare, read_all, start};
 use crate::lab::{self, Host, Process, Tunnel, eventually, thread_status};
 
 /// A forward and an exposure, each to a listener of ours.
@@ -170,6 +170,45 @@ fn a_reader_that_stalls_stops_its_writer_and_loses_nothing() {
             pass(&far, &near, 1_000_000);
             writer.shutdown(Shutdown::Write).unwrap();
             assert!(read_all(&reader) == vec![7; written]);
+        }
+    });
+}
+
+#[test]
+fn a_target_that_never_accepts_keeps_no_other_out() {
+    lab::run(&NEEDS, || {
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+        let Tunnel { server, client, .. } = &prepare();
+        server.sysctl("net/core/somaxconn", "8192");
+        let good = listen(server, "10.7.0.1:2000");
+        // Descriptors run out first in the second case, whose clients do not give up.
+        for (port, descriptors, clients, give_up) in
+            [(2001, most, 4200, true), (2002, 256, 300, false)]
+        {
+            let stuck = listen(server, &format!("10.7.0.1:{port}"));
+            nix::sys::socket::listen(&stuck, nix::sys::socket::Backlog::MAXALLOWABLE).unwrap();
+            let mut proxy = client.spawn(format!(
+                "ulimit -n {descriptors}; exec {NOBODY} pqwg proxy /tmp/wg0.conf \
+                 --forward 2000=10.7.0.1:2000 --forward {port}=10.7.0.1:{port} 2>/tmp/log"
+            ));
+            eventually("the proxy is ready", || client.exists("/tmp/pqwg-65534/wg0.sock"));
+            let [near, far] = pair(client, "127.0.0.1:2000", &good);
+            let call = |_| TcpStream::connect(("127.0.0.1", port)).ok().filter(|_| !give_up);
+            let _waiting: Vec<_> = client.enter(|| (0..clients).filter_map(call).collect());
+            eventually("it has taken them all, and is full", || {
+                let backlog = |host: &Host| -> usize {
+                    let line = host.sh(format!("ss -Hlnt sport {port}"));
+                    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+                };
+                backlog(client) == 0 && backlog(server) >= if give_up { 4095 } else { 223 }
+            });
+            let newcomers: Vec<_> =
+                (0..40).map(|_| pair(client, "127.0.0.1:2000", &good)).collect();
+            newcomers.iter().for_each(|[near, far]| pass(far, near, 1000));
+            pass(&far, &near, 1000);
+            proxy.signal(Signal::SIGTERM);
+            proxy.wait();
         }
     });
 }

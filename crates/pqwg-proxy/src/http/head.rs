@@ -70,6 +70,8 @@ pub(super) fn read_request(head: &[u8], password: Option<&Password>) -> Result<R
     .ok_or(Fault::Malformed("this is a proxy: ask for a whole http:// URL, or use CONNECT"))?;
     let url = url.split_once('#').map_or(url, |(before, _)| before);
     let (authority, path) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
+    // wget leaves a URL's user and password in, and sends them properly once the server asks.
+    let authority = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
     let target =
         authority.parse().or_else(|_| format!("{}:80", authority.trim_end_matches(':')).parse());
     let target = target.map_err(|_| Fault::Malformed("the URL has no usable host and port"))?;
@@ -194,6 +196,17 @@ mod tests {
     }
 
     #[test]
+    fn a_user_and_password_in_the_url_are_left_out() {
+        for user in ["me@", "me:secret@", "me@home:p%40ss@", "b:81@", "@"] {
+            for host in ["a", "a:8080", "[fd00::1]"] {
+                let [with, without] =
+                    [user, ""].map(|user| read(&format!("GET http://{user}{host}/@x HTTP/1.1")));
+                assert!(with.is_ok() && with == without, "{user}{host}");
+            }
+        }
+    }
+
+    #[test]
     fn a_careless_response_is_mended() {
         let response = read_response(b"HTTP/1.1  200 OK\r\nA : b\r\nC: d\r\n e\r\n\r\n").unwrap();
         assert_eq!(response.0, b"HTTP/1.1 200 OK\r\nA: b\r\nC: d   e\r\nConnection: close\r\n\r\n");
@@ -207,7 +220,7 @@ mod tests {
             "GET / HTTP/1.1".into(),
             "GET https://a/ HTTP/1.1".into(),
             "GET http://a:99999/ HTTP/1.1".into(),
-            "GET http://user@a/ HTTP/1.1".into(),
+            "GET http://user@/ HTTP/1.1".into(),
             "CONNECT a HTTP/1.1".into(),
             with("Content-Length: 1\r\nContent-Length: 2"),
             with("Content-Length: +1"),

@@ -26,7 +26,7 @@ const BAD_GATEWAY: &str = "502 Bad Gateway";
 pub(crate) async fn serve(server: &Server, mut client: TcpStream) -> io::Result<()> {
     let (request, early) = {
         let mut reader = BufReader::new(&mut client);
-        let head = timeout(GREETING_LIMIT, read_head(&mut reader)).await??;
+        let head = timeout(GREETING_LIMIT, read_request_head(&mut reader)).await??;
         let too_long = Fault::Malformed("the request's head is cut short, or longer than 32 KiB");
         let request =
             head.map_or(Err(too_long), |head| head::read_request(&head, server.password.as_ref()));
@@ -128,6 +128,16 @@ async fn copy_exactly(
 ) -> io::Result<()> {
     let copied = tokio::io::copy_buf(&mut from.take(len), to).await?;
     if copied == len { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
+}
+
+/// RFC 9112 has a server pass over an empty line before a request.
+async fn read_request_head(
+    reader: &mut (impl AsyncBufRead + Unpin),
+) -> io::Result<Option<Vec<u8>>> {
+    match read_head(reader).await? {
+        Some(head) if head.trim_ascii().is_empty() => read_head(reader).await,
+        head => Ok(head),
+    }
 }
 
 /// The lines up to and with an empty one. `None` if the stream ends first, or they are too long.

@@ -97,7 +97,7 @@ impl<'a> Association<'a> {
 
     async fn bring_back(&self, owner: SocketAddr) -> io::Result<()> {
         loop {
-            let (from, payload) = self.remote.receive().await;
+            let (from, Some(payload)) = self.remote.receive().await else { continue };
             // A datagram may be lost, and that is no reason to end the association.
             let _ = self.local.send_to(&message::datagram(from, &payload), owner).await;
         }

@@ -6,13 +6,16 @@ use std::net::SocketAddr;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::{Batch, Event, Flow, Stack};
+use super::{Batch, Event, Flow, MAX_CONNECTIONS, Stack};
 
 pub(super) const PORT: u16 = 80;
 
 /// The stream's bytes repeat with this period, which no block or segment shares.
 const PERIOD: usize = 251;
 const STEP: usize = 64 << 10;
+
+/// What the socket to a local reader holds.
+const SOCKET_BUFFER: usize = 2 << 20;
 
 /// What the link does with a packet from this side, at this time: the delay of each copy that arrives.
 pub(super) type Link<'a> = Box<dyn FnMut(usize, Duration, &mut Vec<u8>) -> Vec<Duration> + 'a>;
@@ -27,7 +30,7 @@ pub(super) struct World<'a> {
     pub(super) link: Link<'a>,
     /// Whether the link changes packets, so that the streams prove nothing.
     pub(super) is_forged: bool,
-    server: SocketAddr,
+    pub(super) server: SocketAddr,
     in_transit: BTreeMap<(Duration, u64), (usize, Vec<u8>)>,
     serial: u64,
     pattern: Vec<u8>,
@@ -39,7 +42,8 @@ pub(super) struct Plan {
     pub(super) sends: usize,
     /// Whether it sends only after the other's stream has ended.
     pub(super) waits: bool,
-    pub(super) is_deaf: bool,
+    /// It reads no more than this many bytes.
+    pub(super) pauses_at: Option<usize>,
 }
 
 /// An application at one end of a connection.
@@ -62,7 +66,7 @@ impl<'a> World<'a> {
         };
         let stack = |side: u8| Stack {
             secret: [side.into(); 2],
-            ..Stack::new(vec![address(side).into()], 1420, [PORT].into())
+            ..Stack::new(vec![address(side).into()], 1420, [PORT, PORT + 1].into(), MAX_CONNECTIONS)
         };
         Self {
             now: Duration::ZERO,
@@ -185,12 +189,13 @@ impl Program {
         scratch: &mut [u8],
         pattern: Option<&[u8]>,
     ) -> Result<bool, ErrorKind> {
-        if self.plan.is_deaf || self.has_read_all || self.poll(stack, Event::Readable)?.is_none() {
+        let left = self.plan.pauses_at.unwrap_or(usize::MAX) - self.received;
+        if left == 0 || self.has_read_all || self.poll(stack, Event::Readable)?.is_none() {
             return Ok(false);
         }
-        let len = stack.peek(self.flow, scratch);
+        let len = stack.peek(self.flow, &mut scratch[..left.min(STEP)]);
         assert!(pattern.is_none_or(|it| scratch[..len] == it[self.received % PERIOD..][..len]));
-        stack.consume(now, self.flow, len);
+        stack.consume(now, self.flow, len, SOCKET_BUFFER.min(left - len));
         (self.received, self.has_read_all) = (self.received + len, len == 0);
         Ok(true)
     }
@@ -240,7 +245,7 @@ pub fn follow_script(script: &[u8]) {
     let mut world = World::new(is_v6, Box::new(link));
     let [up, down] = [up, down].map(|size| usize::from(size).pow(2) * 3);
     (world.is_forged, world.answer) =
-        (is_forged, Some(Plan { sends: down, waits, is_deaf: false }));
+        (is_forged, Some(Plan { sends: down, waits, pauses_at: None }));
     world.stacks[1].receive(world.now, script);
     world.call(Plan { sends: up, ..Plan::default() });
     world.run(Duration::from_secs(3600));

@@ -14,6 +14,7 @@
 pub(crate) mod exercise;
 mod memory;
 mod packet;
+mod seats;
 mod tcp;
 #[cfg(test)]
 mod tests;
@@ -32,12 +33,14 @@ use smoltcp::wire::{TcpControl, TcpRepr};
 use self::memory::Pool;
 use self::packet::Content;
 pub(crate) use self::packet::{Batch, Flow};
+use self::seats::{Holder, Seats};
 use self::tcp::{Connection, State};
+pub(crate) use self::udp::Arrival;
 
 pub(crate) const MAX_CONNECTIONS: usize = 4096;
 
-/// A peer may open a connection only while there are fewer than this, so that it cannot lock us out.
-const MAX_BEFORE_INCOMING: usize = MAX_CONNECTIONS / 2;
+/// With those that have given way, until the application lets go of them.
+const MAX_SOCKETS: usize = 2 * MAX_CONNECTIONS;
 
 /// How many ended connections can still have their last acknowledgement repeated.
 const MAX_ENDED: usize = 1024;
@@ -53,6 +56,7 @@ pub(crate) struct Stack {
     draws: u64,
     pool: Pool,
     sockets: BTreeMap<Flow, Box<Socket>>,
+    seats: Seats,
     /// Sockets that may have something to send, or somebody to wake.
     busy: VecDeque<Flow>,
     timers: BTreeSet<(Duration, Flow)>,
@@ -67,8 +71,12 @@ pub(crate) struct Stack {
 
 struct Socket {
     connection: Connection,
-    /// Who waits to read, to write, and for a failure.
-    wakers: [Option<Waker>; 4],
+    /// `None` once it has given way to another.
+    seat: Option<u64>,
+    /// What its seat says.
+    is_abandoned: bool,
+    /// Who waits for each event.
+    wakers: [Option<Waker>; EVENTS.len()],
     is_busy: bool,
     /// Whether the application has let go of it.
     is_released: bool,
@@ -86,13 +94,19 @@ pub(crate) enum Event {
     /// All that was written has been acknowledged.
     Delivered,
     Failed,
+    /// It was reset to make room for another. Nothing is left to read.
+    Evicted,
 }
+
+const EVENTS: [Event; 5] =
+    [Event::Readable, Event::Writable, Event::Delivered, Event::Failed, Event::Evicted];
 
 impl Socket {
     fn check(&self, pool: &Pool, event: Event) -> Option<Result<usize, ErrorKind>> {
         match (event, self.connection.state()) {
             (Event::Readable, _) => self.connection.readable(),
             (Event::Writable, _) => self.connection.writable(pool),
+            (Event::Evicted, _) => self.seat.is_none().then_some(Ok(0)),
             (_, State::Failed(cause)) => Some(Err(cause)),
             (Event::Delivered, _) => self.connection.is_delivered().then_some(Ok(0)),
             (Event::Failed, _) => None,
@@ -101,7 +115,12 @@ impl Socket {
 }
 
 impl Stack {
-    pub(crate) fn new(addresses: Vec<IpNet>, mtu: u16, exposed: BTreeSet<u16>) -> Self {
+    pub(crate) fn new(
+        addresses: Vec<IpNet>,
+        mtu: u16,
+        exposed: BTreeSet<u16>,
+        capacity: usize,
+    ) -> Self {
         Self {
             addresses,
             mtu,
@@ -109,6 +128,7 @@ impl Stack {
             draws: 0,
             pool: Pool::default(),
             sockets: BTreeMap::new(),
+            seats: Seats::new(capacity),
             busy: VecDeque::new(),
             timers: BTreeSet::new(),
             ended: VecDeque::new(),
@@ -134,7 +154,10 @@ impl Stack {
                     self.receive_stray(now, flow, &segment);
                 }
             }
-            Content::Udp(payload) => self.udp.deliver(flow.local.port(), flow.remote, payload),
+            Content::Udp(payload) => {
+                self.udp.deliver(flow.local.port(), flow.remote, Some(payload))
+            }
+            Content::UdpRejected => self.udp.deliver(flow.local.port(), flow.remote, None),
             Content::Ping(ping) => self.urgent.pong(flow, ping),
             Content::Complaint(sequence, complaint) => {
                 self.change(flow, |connection, pool, _| {
@@ -180,17 +203,15 @@ impl Stack {
         self.hash(self.draws) as u16
     }
 
-    /// Starts a connection, which becomes writable once it is open. `None` if there are too many.
+    /// Starts a connection, which becomes writable once it is open. `None` if none gives way to it.
     pub(crate) fn connect(&mut self, now: Duration, remote: SocketAddr) -> Option<Flow> {
-        let source =
-            self.source_for(remote.ip()).filter(|_| self.sockets.len() < MAX_CONNECTIONS)?;
+        let source = self.source_for(remote.ip())?;
         let flow = (0..PORT_TRIES).find_map(|_| {
             let flow = Flow { local: (source, self.draw_port()).into(), remote };
             (!self.sockets.contains_key(&flow) && !self.exposed.contains(&flow.local.port()))
                 .then_some(flow)
         })?;
-        self.add(flow, self.new_connection(now, flow));
-        Some(flow)
+        self.add(Holder::Target(remote), flow, self.new_connection(now, flow)).then_some(flow)
     }
 
     /// The next call to an exposed port. [`Self::answer`] takes it, and [`Self::release`] refuses it.
@@ -228,8 +249,9 @@ impl Stack {
         self.sockets.get(&flow).map_or(0, |socket| socket.connection.peek(out))
     }
 
-    pub(crate) fn consume(&mut self, now: Duration, flow: Flow, len: usize) {
-        self.change(flow, |connection, pool, _| connection.consume(pool, now, len));
+    /// The reader is sure to take `assured` more bytes, since it has somewhere to put them.
+    pub(crate) fn consume(&mut self, now: Duration, flow: Flow, len: usize, assured: usize) {
+        self.change(flow, |connection, pool, _| connection.consume(pool, now, len, assured));
     }
 
     /// Takes all of `bytes`, which must be no more than [`Event::Writable`] has just allowed.
@@ -265,9 +287,9 @@ impl Stack {
             TcpControl::Syn
                 if segment.ack_number.is_none() && self.exposed.contains(&flow.local.port()) =>
             {
-                // As with a full backlog, the caller will try again.
-                if self.sockets.len() < MAX_BEFORE_INCOMING {
-                    self.add(flow, self.new_connection(now, flow).offered(segment));
+                let connection = self.new_connection(now, flow).offered(segment);
+                // Otherwise the caller will try again, as with a full backlog.
+                if self.add(Holder::ExposedPort(flow.local.port()), flow, connection) {
                     self.offers.push_back(flow);
                     self.acceptor.take().into_iter().for_each(Waker::wake);
                 }
@@ -290,11 +312,29 @@ impl Stack {
         Connection::call(now, flow, first_number, self.mtu)
     }
 
-    fn add(&mut self, flow: Flow, connection: Connection) {
-        let wakers = Default::default();
-        let socket = Socket { connection, wakers, is_busy: true, is_released: false, timer: None };
+    /// Returns whether there was room, or could be made.
+    fn add(&mut self, holder: Holder, flow: Flow, connection: Connection) -> bool {
+        if self.sockets.len() >= MAX_SOCKETS {
+            return false;
+        }
+        if self.seats.is_full() {
+            let Some(weakest) = self.seats.weakest(holder) else { return false };
+            let seat = self.sockets.get_mut(&weakest).and_then(|socket| socket.seat.take());
+            seat.inspect(|&seat| self.seats.leave(seat));
+            self.change(weakest, Connection::abort);
+        }
+        let socket = Socket {
+            connection,
+            seat: Some(self.seats.take(holder, flow)),
+            is_abandoned: false,
+            wakers: Default::default(),
+            is_busy: true,
+            is_released: false,
+            timer: None,
+        };
         self.sockets.insert(flow, Box::new(socket));
         self.busy.push_back(flow);
+        true
     }
 
     /// Returns whether there is such a connection.
@@ -317,7 +357,13 @@ impl Stack {
             return self.remove(flow, out);
         }
         socket.is_busy = !socket.connection.transmit(&mut self.pool, now, out);
-        for event in [Event::Readable, Event::Writable, Event::Delivered, Event::Failed] {
+        if let Some(seat) = socket.seat
+            && socket.is_abandoned != socket.connection.is_abandoned()
+        {
+            socket.is_abandoned = !socket.is_abandoned;
+            self.seats.set_abandoned(seat, socket.is_abandoned);
+        }
+        for event in EVENTS {
             if socket.check(&self.pool, event).is_some() {
                 socket.wakers[event as usize].take().into_iter().for_each(Waker::wake);
             }
@@ -340,6 +386,7 @@ impl Stack {
 
     fn remove(&mut self, flow: Flow, out: &mut Batch) {
         let Some(socket) = self.sockets.remove(&flow) else { return };
+        socket.seat.inspect(|&seat| self.seats.leave(seat));
         if let Some(set) = socket.timer {
             self.timers.remove(&(set, flow));
         }

@@ -25,6 +25,8 @@ pub(crate) struct Flow {
 pub(super) enum Content<'a> {
     Tcp(TcpRepr<'a>),
     Udp(&'a [u8]),
+    /// An ICMP error that says that a datagram of ours met a closed port or a firewall.
+    UdpRejected,
     /// A ping, from its identifier on.
     Ping(&'a [u8]),
     /// An ICMP error about a segment of ours.
@@ -154,8 +156,14 @@ fn parse_icmp(flow: Flow, message: &[u8]) -> Option<(Flow, Content<'_>)> {
     };
     let segment = TcpPacket::new_unchecked(quoted.get(len.into()..)?.get(..8)?);
     let flow = Flow::new((local, segment.src_port()), (remote, segment.dst_port()));
-    (protocol == IpProtocol::Tcp)
-        .then_some((flow, Content::Complaint(segment.seq_number(), complaint)))
+    match (protocol, complaint) {
+        (IpProtocol::Tcp, _) => Some((flow, Content::Complaint(segment.seq_number(), complaint))),
+        (
+            IpProtocol::Udp,
+            Complaint::Unreachable(ErrorKind::ConnectionRefused | ErrorKind::PermissionDenied),
+        ) => Some((flow, Content::UdpRejected)),
+        _ => None,
+    }
 }
 
 fn icmp_sum(flow: Flow, message: &[u8]) -> u16 {

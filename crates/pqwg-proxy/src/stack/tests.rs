@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use smoltcp::wire::{TcpControl, TcpRepr, checksum};
 
-use super::exercise::{Link, Plan, World, follow_script};
-use super::memory::{FLOOR, SHARED};
+use super::exercise::{Link, PORT, Plan, Program, World, follow_script};
+use super::memory::SHARED;
 use super::packet::{Content, parse};
-use super::{Batch, MAX_BEFORE_INCOMING, MAX_CONNECTIONS};
+use super::{Batch, Seats};
 
-const ENDLESS: Plan = Plan { sends: usize::MAX, waits: false, is_deaf: false };
-const SILENT: Plan = Plan { sends: 0, waits: true, is_deaf: false };
+const ENDLESS: Plan = Plan { sends: usize::MAX, waits: false, pauses_at: None };
+const SILENT: Plan = Plan { sends: 0, waits: true, pauses_at: None };
 
 fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -137,11 +137,11 @@ fn a_reader_that_pauses_for_an_hour_gets_it_all_though_its_window_update_is_lost
     let is_cut = Cell::new(false);
     let link = |_, _, _: &mut _| if is_cut.get() { vec![] } else { vec![Duration::from_millis(5)] };
     let mut world = World::new(false, Box::new(link));
-    world.answer = Some(Plan { is_deaf: true, ..SILENT });
+    world.answer = Some(Plan { pauses_at: Some(0), ..SILENT });
     world.call(sends(5_000_000));
     world.run(seconds(3600));
     assert!(world.programs[0][0].sent < 1_000_000);
-    world.programs[1][0].plan.is_deaf = false;
+    world.programs[1][0].plan.pauses_at = None;
     is_cut.set(true);
     world.run(seconds(1));
     is_cut.set(false);
@@ -152,17 +152,43 @@ fn a_reader_that_pauses_for_an_hour_gets_it_all_though_its_window_update_is_lost
 #[test]
 fn stalled_connections_stay_within_the_memory_and_starve_no_other() {
     let mut world = World::new(false, clean());
-    world.answer = Some(Plan { is_deaf: true, ..SILENT });
+    world.answer = Some(Plan { pauses_at: Some(0), ..SILENT });
     (0..300).for_each(|_| assert!(world.call(ENDLESS)));
     world.run(seconds(3));
-    for stack in &world.stacks {
-        let used = stack.pool.used();
-        assert!((SHARED * 9 / 10..SHARED + 300 * FLOOR * 3 / 2).contains(&used), "{used}");
-    }
+    // The sender must keep what was on its way when the windows shrank.
+    let [sent, received] = world.stacks.each_ref().map(|stack| stack.pool.used());
+    assert!(sent <= SHARED, "{sent}");
+    assert!((SHARED * 4 / 10..SHARED * 6 / 10).contains(&received), "{received}");
     world.answer = Some(sends(200_000));
     world.call(sends(200_000));
     world.run(seconds(3));
     assert_eq!(world.programs[0][300].outcome, Some(Ok(())));
+}
+
+#[test]
+fn paused_streams_do_not_slow_the_next_on_a_long_path() {
+    let link = |_, _, _: &mut _| vec![Duration::from_millis(20)];
+    let mut world = World::new(false, Box::new(link));
+    let next_stream = |world: &mut World| {
+        let start = world.now;
+        world.answer = Some(SILENT);
+        world.call(sends(10_000_000));
+        while world.programs[0].last().unwrap().outcome.is_none() {
+            world.run(Duration::from_millis(40));
+        }
+        assert_eq!(world.programs[1].last().unwrap().received, 10_000_000);
+        world.now - start
+    };
+    let alone = next_stream(&mut world);
+    // Each pauses at full speed, and they then pause in numbers.
+    for (count, pauses_at) in [(1, 4_000_000); 17].into_iter().chain([(1000, 0)]) {
+        world.answer = Some(Plan { pauses_at: Some(pauses_at), ..SILENT });
+        (0..count).for_each(|_| assert!(world.call(ENDLESS)));
+        world.run(seconds(2));
+    }
+    assert!(world.stacks.iter().all(|stack| stack.pool.used() > SHARED * 4 / 10));
+    let beside = next_stream(&mut world);
+    assert!(beside < alone * 3 / 2, "{beside:?} against {alone:?}");
 }
 
 #[test]
@@ -240,13 +266,59 @@ fn segments_shrink_when_a_router_says_that_they_are_too_big() {
 }
 
 #[test]
-fn callers_cannot_take_the_connections_that_we_need_ourselves() {
+fn a_full_stack_makes_room_at_the_cost_of_the_target_that_holds_most() {
     let mut world = World::new(false, clean());
+    world.stacks[0].seats = Seats::new(10);
+    world.answer = Some(Plan { pauses_at: Some(0), ..SILENT });
+    let call = |world: &mut World, port, plan, count| {
+        world.server.set_port(port);
+        let opened = (0..count).filter(|_| world.call(plan)).count();
+        world.run(seconds(1));
+        opened
+    };
+    let reset = |world: &World| -> Vec<_> {
+        let programs = world.programs[0].iter().enumerate();
+        programs.filter(|(_, it)| it.outcome.is_some()).map(|(number, _)| number).collect()
+    };
+    // The clients of numbers 7 to 9 give up, and only those give way to their own target.
+    assert_eq!([call(&mut world, PORT, SILENT, 7), call(&mut world, PORT, sends(9), 3)], [7, 3]);
+    assert_eq!((call(&mut world, PORT, SILENT, 9), reset(&world)), (3, vec![7, 8, 9]));
+    assert_eq!(call(&mut world, PORT + 1, SILENT, 9), 5);
+    assert_eq!(reset(&world), [0, 1, 2, 3, 4, 7, 8, 9]);
+    assert_eq!(world.stacks[0].sockets.len(), 10);
+    let is_reset = |it: &&Program| world.stacks[1].has_failed(it.flow);
+    assert_eq!(world.programs[1].iter().filter(is_reset).count(), 8);
+}
+
+#[test]
+fn callers_of_one_exposed_port_keep_out_neither_those_of_another_nor_our_own_calls() {
+    let mut world = World::new(false, clean());
+    world.stacks[1].seats = Seats::new(10);
     world.answer = Some(SILENT);
-    assert_eq!((0..MAX_CONNECTIONS + 1).filter(|_| world.call(SILENT)).count(), MAX_CONNECTIONS);
+    (0..20).for_each(|_| assert!(world.call(SILENT)));
     world.run(seconds(3));
-    assert_eq!(world.programs[1].len(), MAX_BEFORE_INCOMING);
-    assert!(world.stacks[1].connect(world.now, "10.0.0.1:1".parse().unwrap()).is_some());
+    assert_eq!(world.programs[1].len(), 10);
+    world.server.set_port(PORT + 1);
+    world.call(sends(1000));
+    world.run(Duration::from_millis(100));
+    assert_eq!(world.programs[0][20].outcome, Some(Ok(())));
+    let own = "10.0.0.1:1".parse().unwrap();
+    assert!((0..5).all(|_| world.stacks[1].connect(world.now, own).is_some()));
+}
+
+#[test]
+fn a_stream_that_gave_way_before_it_was_read_does_not_look_whole() {
+    let mut world = World::new(false, clean());
+    world.stacks[0].seats = Seats::new(2);
+    world.answer = Some(sends(1000));
+    (0..2).for_each(|_| assert!(world.call(Plan { pauses_at: Some(0), ..SILENT })));
+    world.run(seconds(1));
+    world.server.set_port(PORT + 1);
+    assert!(world.call(SILENT));
+    world.programs[0].iter_mut().for_each(|program| program.plan.pauses_at = None);
+    world.run(seconds(1));
+    let outcomes = [0, 1].map(|number| world.programs[0][number].outcome);
+    assert_eq!(outcomes, [Some(Err(ErrorKind::QuotaExceeded)), Some(Ok(()))]);
 }
 
 #[test]
@@ -261,7 +333,10 @@ fn datagrams_that_nobody_reads_are_dropped_past_a_bound() {
     }
     let mut count = 0;
     while let Poll::Ready((source, payload)) = world.stacks[1].udp.poll_receive(to, Waker::noop()) {
-        assert_eq!((source.to_string(), payload), (format!("[fd00::1]:{from}"), vec![7; 1372]));
+        assert_eq!(
+            (source.to_string(), payload),
+            (format!("[fd00::1]:{from}"), Some(vec![7; 1372]))
+        );
         count += 1;
     }
     assert_eq!(count, (512 << 10) / 1500);

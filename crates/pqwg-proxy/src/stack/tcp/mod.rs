@@ -117,7 +117,8 @@ impl Connection {
         self.receiver.peek(out)
     }
 
-    pub(super) fn consume(&mut self, pool: &mut Pool, now: Duration, len: usize) {
+    pub(super) fn consume(&mut self, pool: &mut Pool, now: Duration, len: usize, assured: usize) {
+        self.receiver.assure(assured);
         self.receiver.consume(pool, now, self.sender.rtt(), len);
     }
 
@@ -148,20 +149,34 @@ impl Connection {
         self.state == State::Open && self.sender.is_closed() && self.readable() == Some(Ok(0))
     }
 
+    /// Whether our stream has ended with not a byte in answer, as when a client gives up.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.sender.is_closed() && self.receiver.expected() == 0
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.sender.is_done() && self.receiver.has_ended()
     }
 
     /// Frees its memory, and resets it unless it is over. Returns its last acknowledgement, if it ended well.
     pub(super) fn end(mut self, pool: &mut Pool, out: &mut Batch) -> Option<TcpRepr<'static>> {
-        self.sender.discard(pool);
-        self.receiver.discard(pool);
-        match self.state {
-            State::Open if self.is_done() => return Some(self.header(pool, TcpControl::None)),
-            State::Calling | State::Failed(_) => {}
-            _ => out.tcp(self.flow, &self.header(pool, TcpControl::Rst)),
+        if self.state == State::Open && self.is_done() {
+            self.receiver.discard(pool);
+            return Some(self.header(pool, TcpControl::None));
         }
+        self.abort(pool, out);
         None
+    }
+
+    /// Resets it, and drops even what was not read yet.
+    pub(super) fn abort(&mut self, pool: &mut Pool, out: &mut Batch) {
+        if !matches!(self.state, State::Calling | State::Failed(_)) {
+            out.tcp(self.flow, &self.header(pool, TcpControl::Rst));
+        }
+        self.fail(pool, ErrorKind::QuotaExceeded);
+        self.receiver.discard(pool);
+        // Or a stream whose end had arrived would look whole.
+        self.receiver = Receiver::new(self.heard_at);
     }
 
     /// Takes a segment. An answer that cannot wait for [`Self::transmit`] goes to `out`.

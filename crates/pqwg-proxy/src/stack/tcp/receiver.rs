@@ -28,6 +28,8 @@ pub(super) struct Receiver {
     promised: u64,
     /// The window that keeps the reader busy.
     wanted: u64,
+    /// How much more the reader is sure to take, even if it then stops.
+    assured: usize,
     /// When the reader's pace was last measured, and `read` then.
     period: (Duration, u64),
 }
@@ -44,6 +46,7 @@ impl Receiver {
             told: 0,
             promised: 0,
             wanted: FIRST_WINDOW,
+            assured: 0,
             period: (now, 0),
         }
     }
@@ -76,10 +79,8 @@ impl Receiver {
         if fin && (farthest..=self.promised).contains(&end) {
             self.end.get_or_insert(end);
         }
-        let mut limit = self.end.unwrap_or(self.promised);
-        if pool.free() == 0 {
-            limit = limit.min(self.read + FLOOR as u64);
-        }
+        let affordable = self.read + pool.most_kept(self.assured) as u64;
+        let limit = self.end.unwrap_or(self.promised).min(affordable);
         let range = start.max(self.next)..end.min(limit);
         let opens_gap = range.start > self.next && self.ahead.touching(&range).is_none();
         if range.is_empty() || opens_gap && self.ahead.is_full() {
@@ -111,6 +112,10 @@ impl Receiver {
         let len = out.len().min(self.unread());
         self.buffer.read(self.read, &mut out[..len]);
         len
+    }
+
+    pub(super) fn assure(&mut self, len: usize) {
+        self.assured = len;
     }
 
     pub(super) fn consume(&mut self, pool: &mut Pool, now: Duration, rtt: Duration, len: usize) {
@@ -147,8 +152,10 @@ impl Receiver {
         self.buffer.clear(pool);
     }
 
+    /// What the reader is sure to take will not wait here, so it widens the window at no cost.
     fn window(&self, pool: &Pool, shift: u8) -> u64 {
-        let room = self.wanted.min(pool.share() as u64).saturating_sub(self.next - self.read);
+        let affordable = pool.share().min(pool.backlog() + self.assured);
+        let room = self.wanted.min(affordable as u64).saturating_sub(self.next - self.read);
         (room >> shift).min(u16::MAX.into()) << shift
     }
 }

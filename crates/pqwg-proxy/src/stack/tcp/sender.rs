@@ -126,7 +126,8 @@ impl Sender {
     /// How much may be written now. It is nothing, or enough to be worth a system call.
     pub(super) fn room(&self, pool: &Pool) -> usize {
         let ahead_of = |position| self.written.saturating_sub(position);
-        let unsent = UNSENT.max(self.congestion.window() / 2).saturating_sub(ahead_of(self.next));
+        let unsent = UNSENT.max(self.congestion.window() / 2).min(pool.backlog() as u64);
+        let unsent = unsent.saturating_sub(ahead_of(self.next));
         let room = unsent.min((pool.share() as u64).saturating_sub(ahead_of(self.acked))) as usize;
         if room < FLOOR / 4 { 0 } else { room }
     }
