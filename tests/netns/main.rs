@@ -27,3 +27,5 @@ mod reload;
 mod status;
 mod suites;
 mod up_down;
+#[cfg(feature = "wss")]
+mod wss;

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep_until, timeout};
 use tungstenite::client::client_with_config;
-use tungstenite::{Error, HandshakeError, WebSocket};
+use tungstenite::{ClientRequestBuilder, Error, HandshakeError, WebSocket};
 
 use super::carry::carry;
 use super::mailbox::Mailbox;
@@ -113,7 +113,10 @@ async fn dial(
             false => None,
         };
         let stream = Stream::new(TcpStream::from_std(tcp)?, tls);
-        let mut progress = client_with_config(url.to_string(), stream, Some(framer::config()));
+        // CDNs refuse a request that names no program.
+        let request = ClientRequestBuilder::new(url.to_string().parse().map_err(io::Error::other)?)
+            .with_header("User-Agent", "pqwg");
+        let mut progress = client_with_config(request, stream, Some(framer::config()));
         loop {
             match progress {
                 Ok((socket, _)) => return Ok((socket, remote)),

@@ -9,6 +9,8 @@
 
 mod admission;
 mod carry;
+#[cfg(feature = "wss")]
+mod certificate;
 mod dialler;
 mod framer;
 #[cfg(any(test, feature = "fuzz"))]

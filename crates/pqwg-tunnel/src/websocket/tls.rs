@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pqwg_proto::Fingerprint;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{CertificateError, ClientConfig, ClientConnection, Error, RootCertStore};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, Error};
 use tokio::sync::Mutex;
 
+use super::certificate::{self, Verifier};
 use super::stream::Tcp;
 use crate::parts::Privileged;
 
@@ -41,17 +42,16 @@ impl Trust {
 }
 
 fn client_config(roots: Vec<Vec<u8>>) -> io::Result<ClientConfig> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots.into_iter().map(CertificateDer::from));
-    if store.is_empty() {
-        return Err(io::Error::other(
-            "found no root certificate; install ca-certificates, or set SSL_CERT_FILE",
-        ));
-    }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier = Verifier::new(roots, provider.clone()).ok_or_else(|| {
+        io::Error::other("found no root certificate; install ca-certificates, or set SSL_CERT_FILE")
+    })?;
     let builder = ClientConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-    let mut config = builder.with_root_certificates(store).with_no_client_auth();
+    let mut config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)
 }
@@ -89,11 +89,10 @@ impl Tls {
 }
 
 fn explain(error: Error) -> io::Error {
-    io::Error::other(match error {
-        Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
-            "its certificate is from an unknown issuer; add that to the system's roots, or set SSL_CERT_FILE".into()
-        }
-        Error::InvalidMessage(_) => "it does not speak TLS; check the port, or use ws://".into(),
-        error => error.to_string(),
-    })
+    let advice = match &error {
+        Error::InvalidCertificate(fault) => certificate::advice(fault),
+        Error::InvalidMessage(_) => Some("it does not speak TLS; check the port, or use ws://"),
+        _ => None,
+    };
+    io::Error::other(advice.map_or_else(|| error.to_string(), String::from))
 }
