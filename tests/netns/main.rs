@@ -11,6 +11,7 @@ mod demo;
 mod endpoints;
 mod exports;
 mod fleet;
+mod flows;
 mod full_tunnel;
 mod guides;
 mod interop;

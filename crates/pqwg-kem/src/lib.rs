@@ -65,6 +65,7 @@ pub static KYBER_512_TWEAKED: &dyn Kem =
 ///
 /// It needs the feature `every-backend`. The list may grow.
 #[cfg(any(test, feature = "every-backend"))]
+#[doc(hidden)]
 pub fn every_backend() -> Vec<&'static dyn Kem> {
     static PORTABLE_DAGGER: &dyn Kem = &cpa::CpaKem::<dagger::Dagger>::new(Cpu::portable);
     let mut kems: Vec<&dyn Kem> = vec![

@@ -55,3 +55,8 @@ const TAG_LEN: usize = 16;
 const DH_LEN: usize = 32;
 
 type Secret = zeroize::Zeroizing<[u8; 32]>;
+
+/// The README's example must compile.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}

@@ -28,6 +28,7 @@ pub static ML_DSA_87: &dyn Scheme = &ml_dsa::MlDsa87;
 /// MAYO-2, as the `pq-mayo` crate has it. That is older than the specification of 2026-08-31, which
 /// changed the parameters and stops a forgery. It may change in any release.
 #[cfg(feature = "experimental-mayo")]
+#[doc(hidden)]
 pub static MAYO_2: &dyn Scheme = &mayo::Mayo;
 
 /// A signature scheme whose signatures all have one length.

@@ -20,3 +20,8 @@ pub use error::Error;
 pub use tunnel::{Builder, Tunnel};
 #[cfg(feature = "fuzz")]
 pub use websocket::fuzz::check_any_connection;
+
+/// The manual's examples must compile.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+mod manual {}

@@ -1,5 +1,8 @@
 use super::key_pair;
-use crate::*;
+use crate::PqwgError;
+use crate::config::*;
+use crate::keys::*;
+use crate::qr::*;
 
 /// A config without a private key, with more lines in each section.
 fn text(interface: &str, peer: &str) -> String {
@@ -67,7 +70,7 @@ fn errors_are_typed_and_name_the_line() {
         assert!(matches!(refusal(text("", ""), Some(key)), PqwgError::InvalidKey { .. }));
     }
     assert!(matches!(public_key(private, Some("none".into())), Err(PqwgError::InvalidKey { .. })));
-    assert_eq!(error::guard::<()>(|| panic!("on purpose")), Err(PqwgError::Internal));
+    assert_eq!(crate::error::guard::<()>(|| panic!("on purpose")), Err(PqwgError::Internal));
 }
 
 #[test]

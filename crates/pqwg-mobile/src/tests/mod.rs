@@ -3,7 +3,7 @@
 mod configs;
 mod tunnels;
 
-use crate::{generate_private_key, public_key};
+use crate::keys::{generate_private_key, public_key};
 
 /// A private key and its public key.
 fn key_pair() -> (String, String) {

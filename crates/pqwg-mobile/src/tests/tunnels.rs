@@ -5,7 +5,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::key_pair;
-use crate::*;
+use crate::platform::*;
+use crate::status::*;
+use crate::tunnel::*;
+use crate::{PqwgError, TunnelConfig};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PHONE: u8 = 2;
