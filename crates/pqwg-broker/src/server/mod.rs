@@ -4,7 +4,7 @@ mod clerk;
 mod joins;
 mod seats;
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,18 +84,10 @@ async fn accept(listener: TcpListener, broker: Arc<Broker>) {
             continue;
         };
         let source = address.ip().to_canonical();
-        let seat = strangers.take(network(source));
+        let seat = strangers.take(pqwg_shares::party(source));
         tokio::spawn(broker.clone().attend(Connection { stream, source }, seat));
         // Lets a connection that has lost its seat close.
         tokio::task::yield_now().await;
-    }
-}
-
-/// One party has a whole /64.
-fn network(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V4(_) => address,
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
     }
 }
 

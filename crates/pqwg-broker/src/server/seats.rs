@@ -1,10 +1,10 @@
 //! A bounded number of connections, shared fairly: a newcomer unseats the oldest of the group with most.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pqwg_shares::Shares;
 use tokio::sync::oneshot;
 
 pub(super) struct Seats<Group> {
@@ -15,18 +15,19 @@ pub(super) struct Seats<Group> {
 struct Table<Group> {
     next_number: u64,
     taken: BTreeMap<u64, (Group, oneshot::Sender<()>)>,
+    shares: Shares<Group>,
 }
 
 /// Is given up when dropped.
-pub(super) struct Seat<Group> {
+pub(super) struct Seat<Group: Copy + Ord> {
     table: Arc<Mutex<Table<Group>>>,
     number: u64,
     lost: oneshot::Receiver<()>,
 }
 
-impl<Group: Copy + Eq + Hash> Seats<Group> {
+impl<Group: Copy + Ord> Seats<Group> {
     pub(super) fn new(limit: usize) -> Self {
-        let table = Table { next_number: 0, taken: BTreeMap::new() };
+        let table = Table { next_number: 0, taken: BTreeMap::new(), shares: Shares::default() };
         Self { limit, table: Arc::new(Mutex::new(table)) }
     }
 
@@ -35,20 +36,25 @@ impl<Group: Copy + Eq + Hash> Seats<Group> {
         table.next_number += 1;
         let number = table.next_number;
         table.taken.insert(number, (group, sender));
-        if table.taken.len() > self.limit {
-            let mut counts = HashMap::<Group, usize>::new();
-            table.taken.values().for_each(|(group, _)| *counts.entry(*group).or_default() += 1);
-            // Of equals, `max_by_key` picks the last.
-            let oldest = table.taken.iter().rev().max_by_key(|(_, (group, _))| counts[group]);
-            if let Some((&oldest, _)) = oldest {
-                table.taken.remove(&oldest);
-            }
+        table.shares.insert(group, number);
+        if let Some(oldest) =
+            table.shares.oldest_of_largest().filter(|_| table.taken.len() > self.limit)
+        {
+            table.free(oldest);
         }
         Seat { table: self.table.clone(), number, lost }
     }
 }
 
-impl<Group> Seat<Group> {
+impl<Group: Copy + Ord> Table<Group> {
+    fn free(&mut self, number: u64) {
+        if let Some((group, _)) = self.taken.remove(&number) {
+            self.shares.remove(group, number);
+        }
+    }
+}
+
+impl<Group: Copy + Ord> Seat<Group> {
     /// Runs `work` until it ends or the seat is lost.
     pub(super) async fn keep<T>(mut self, work: impl Future<Output = Option<T>>) -> Option<T> {
         tokio::select! {
@@ -58,9 +64,9 @@ impl<Group> Seat<Group> {
     }
 }
 
-impl<Group> Drop for Seat<Group> {
+impl<Group: Copy + Ord> Drop for Seat<Group> {
     fn drop(&mut self) {
-        self.table.lock().taken.remove(&self.number);
+        self.table.lock().free(self.number);
     }
 }
 

@@ -4,9 +4,10 @@
 //! nobody out, even where all come from one web server's address.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use pqwg_proto::WebSocketId;
+use pqwg_shares::{Shares, party};
 
 const MAX_STRANGERS: usize = 256;
 const MAX_STRANGERS_PER_SOURCE: usize = 64;
@@ -15,7 +16,10 @@ const MAX_PER_PEER: usize = 4;
 /// Its lists are oldest first.
 #[derive(Default)]
 pub(super) struct Admission {
-    strangers: Vec<(WebSocketId, IpAddr)>,
+    /// Each with its source, and its number in the order of arrival.
+    strangers: Vec<(WebSocketId, IpAddr, u64)>,
+    shares: Shares<IpAddr>,
+    arrivals: u64,
     /// By each peer's lane.
     peers: HashMap<usize, Vec<WebSocketId>>,
 }
@@ -24,15 +28,15 @@ impl Admission {
     /// Counts a connection that has proved nothing, or counts it anew. Returns one that must go.
     pub(super) fn admit(&mut self, id: WebSocketId, address: IpAddr) -> Option<WebSocketId> {
         self.forget(id, None);
-        self.strangers.push((id, source_of(address)));
-        let mut counts = HashMap::<_, usize>::new();
-        self.strangers.iter().for_each(|(_, source)| *counts.entry(*source).or_default() += 1);
-        let most = counts.values().copied().max()?;
-        if most <= MAX_STRANGERS_PER_SOURCE && self.strangers.len() <= MAX_STRANGERS {
-            return None;
-        }
-        let oldest = self.strangers.iter().position(|(_, source)| counts[source] == most)?;
-        Some(self.strangers.remove(oldest).0)
+        self.arrivals += 1;
+        self.strangers.push((id, party(address), self.arrivals));
+        self.shares.insert(party(address), self.arrivals);
+        let is_full = self.shares.largest_len() > MAX_STRANGERS_PER_SOURCE
+            || self.strangers.len() > MAX_STRANGERS;
+        let oldest = self.shares.oldest_of_largest().filter(|_| is_full)?;
+        let &(id, ..) = self.strangers.iter().find(|&&(.., number)| number == oldest)?;
+        self.forget(id, None);
+        Some(id)
     }
 
     /// Counts a connection as a peer's. Returns one that must go.
@@ -44,20 +48,15 @@ impl Admission {
     }
 
     pub(super) fn forget(&mut self, id: WebSocketId, lane: Option<usize>) {
-        let Some(lane) = lane else { return self.strangers.retain(|&(other, _)| other != id) };
+        let Some(lane) = lane else {
+            let gone = self.strangers.extract_if(.., |(other, ..)| *other == id);
+            return gone.for_each(|(_, source, number)| self.shares.remove(source, number));
+        };
         let connections = self.peers.entry(lane).or_default();
         connections.retain(|&other| other != id);
         if connections.is_empty() {
             self.peers.remove(&lane);
         }
-    }
-}
-
-/// One machine may have a whole /64.
-fn source_of(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
     }
 }
 
