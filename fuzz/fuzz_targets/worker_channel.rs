@@ -46,6 +46,7 @@ fn read_frames(grants: &Grants, mut bytes: &[u8]) -> Option<()> {
         Errand::Resolve(peer(1), "vpn.example".into(), 1),
         Errand::ReadKeyFile(peer(2), "/two.key".into()),
         Errand::OwnAddresses,
+        Errand::EmptyRequest,
     ];
     assert!(given.iter().all(|it| grants.errand(None, it.ticket()).as_ref() == Some(it)));
     loop {

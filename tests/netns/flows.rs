@@ -51,7 +51,7 @@ fn a_first_rule_ends_the_peers_flows_though_our_side_keeps_sending_and_spares_ou
 }
 
 #[test]
-fn our_connections_to_a_limited_peer_outlive_a_restart_whoever_speaks_first() {
+fn our_connections_to_a_limited_peer_outlive_setconf_and_a_restart_whoever_speaks_first() {
     lab::run(&[], || {
         let tunnel = Tunnel::default();
         let Tunnel { server, client, .. } = &tunnel;
@@ -66,12 +66,14 @@ fn our_connections_to_a_limited_peer_outlive_a_restart_whoever_speaks_first() {
             carry(far_end, ours);
         }
 
-        server.sh("pqwg down wg0; pqwg up wg0");
-        client.reach("10.7.0.1");
-        downloads.iter().for_each(|[ours, far_end]| carry(far_end, ours));
-        for [ours, far_end] in &uploads {
-            carry(ours, far_end);
-            carry(far_end, ours);
+        for change in ["pqwg setconf wg0 /etc/pqwg/wg0.conf", "pqwg down wg0; pqwg up wg0"] {
+            server.sh(change);
+            client.reach("10.7.0.1");
+            downloads.iter().for_each(|[ours, far_end]| carry(far_end, ours));
+            for [ours, far_end] in &uploads {
+                carry(ours, far_end);
+                carry(far_end, ours);
+            }
         }
     });
 }

@@ -6,6 +6,8 @@ pub mod nat;
 
 use std::time::{Duration, Instant};
 
+use pqwg_config::{Problem, Status};
+
 use self::nat::Mesh;
 use crate::lab::{self, Host, PATIENCE, Tunnel, assert_has, eventually, wire};
 
@@ -202,6 +204,101 @@ fn members_with_a_link_between_them_use_it_whatever_their_nats() {
         wire(&mesh.alice, "2001:db8::a/64", &mesh.bob, "2001:db8::b/64");
         wait_until_direct(&mesh);
         assert!(endpoint(&mesh.alice).starts_with("[2001:db8::b]:"));
+    });
+}
+
+#[test]
+fn members_on_one_lan_go_direct_though_each_has_seven_container_bridges() {
+    lab::run(&["nft"], || {
+        let mesh = Mesh::up("fully-random");
+        let Mesh { alice, bob, .. } = &mesh;
+        for member in [alice, bob] {
+            member.sh("pqwg down wg0
+                 for n in 17 18 19 20 21 22 23; do
+                     ip link add br$n type veth peer name guest$n
+                     ip address add 172.$n.0.1/16 dev br$n
+                     ip link set br$n up; ip link set guest$n up
+                 done");
+        }
+        // Bob moves in with Alice, whose machine is the switch. Their links are newer than the bridges.
+        bob.sh("ip link delete bob-nat");
+        wire(alice, "", bob, "192.168.1.3/24");
+        alice.sh("ip address flush dev alice-nat; ip link add lan type bridge
+             ip link set alice-nat master lan; ip link set bob master lan
+             ip address add 192.168.1.2/24 dev lan; ip link set lan up");
+        for member in [alice, bob] {
+            member.sh("ip route add default via 192.168.1.1; pqwg up wg0");
+            member.reach("10.7.0.1");
+        }
+        wait_until_direct(&mesh);
+        assert!(endpoint(alice).starts_with("192.168.1.3:"));
+    });
+}
+
+#[test]
+fn a_member_with_a_full_tunnel_goes_direct() {
+    lab::run(&["nft"], || {
+        let mesh = Mesh::up("");
+        mesh.alice.edit("wg0", "AllowedIPs = 10.7.0.1\n", "AllowedIPs = 0.0.0.0/0\n");
+        mesh.alice.sh("pqwg reload wg0");
+        mesh.alice.reach("10.7.0.1");
+        wait_until_direct(&mesh);
+        assert!(endpoint(&mesh.alice).starts_with("198.18.2.2:"));
+    });
+}
+
+/// Waits until so many hellos have gone unanswered, one at a time, or until `is_over`.
+fn wait_for_silence(client: &Host, peer: usize, hellos: u32, is_over: impl Fn() -> bool) {
+    for least in 1..=hellos {
+        eventually("one more hello goes unanswered", || {
+            let problem = client.status("wg0").peers.swap_remove(peer).problem;
+            is_over() || matches!(problem, Some(Problem::NoAnswer(count)) if count >= least)
+        });
+    }
+}
+
+#[test]
+fn an_idle_client_leaves_a_random_port_that_has_gone_dead_but_keeps_one_that_was_given() {
+    lab::run(&["nft"], || {
+        let tunnels = ["", "ListenPort = 51821"].map(|setting| {
+            let tunnel = Tunnel::default();
+            // Under a full tunnel, a new socket that lacked the mark would reach nobody.
+            tunnel.route_everything();
+            tunnel.client.add_to_interface(setting);
+            tunnel.client.append("PersistentKeepalive = 1");
+            tunnel.up();
+            tunnel.client.ping("10.7.0.1");
+            let port = tunnel.client.status("wg0").listen_port;
+            drop_input(&tunnel.server, &format!("udp sport {port}"));
+            (tunnel, port)
+        });
+        let [(random, dead_port), (given, _)] = &tunnels;
+        let has_moved = || random.client.status("wg0").listen_port != *dead_port;
+        wait_for_silence(&random.client, 0, 3, has_moved);
+        eventually("the port moves", has_moved);
+        random.server.reach("10.7.0.2");
+        // The supervisor has followed: it marks the new sockets, and believes their port.
+        random.client.sh("pqwg reload wg0");
+        random.client.ping("10.7.0.1");
+
+        wait_for_silence(&given.client, 0, 4, || false);
+        assert_eq!(given.client.status("wg0").listen_port, 51821);
+    });
+}
+
+#[test]
+fn members_keep_their_ports_and_their_direct_path_while_the_hub_is_down() {
+    lab::run(&["nft"], || {
+        let mesh = Mesh::up("");
+        let Mesh { hub, alice, .. } = &mesh;
+        wait_until_direct(&mesh);
+        let Status { listen_port, peers, .. } = alice.status("wg0");
+        hub.kill_daemon("wg0");
+        alice.try_ping("10.7.0.1", 56, Duration::from_millis(1));
+        let place = peers.iter().position(|it| it.name.as_deref() == Some("hub")).unwrap();
+        wait_for_silence(alice, place, 4, || false);
+        assert_eq!(alice.status("wg0").listen_port, listen_port);
+        full_ping(alice, "10.7.0.3");
     });
 }
 

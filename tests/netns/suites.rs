@@ -26,6 +26,16 @@ fn init_hello_sizes(suite: Suite) -> &'static [usize] {
 }
 
 #[test]
+fn the_list_of_suites_says_that_our_mayo_predates_the_fix_of_a_forgery() {
+    lab::run(&[], || {
+        let list = lab::Host::new("host").sh("pqwg suites");
+        let has_mayo = suites().any(|suite| suite.name().contains("mayo"));
+        let words = ["mayo2", "older than the specification of 2026-08-31", "forgery"];
+        assert_eq!(words.map(|it| list.contains(it)), [has_mayo; 3], "{list}");
+    });
+}
+
+#[test]
 fn every_suite_connects_over_ipv4() {
     lab::run(&[], || {
         for suite in suites() {

@@ -124,6 +124,7 @@ impl Suite {
     }
 
     /// The number on the wire.
+    #[doc(hidden)]
     pub fn number(self) -> u8 {
         self.0.number
     }
@@ -151,6 +152,7 @@ impl Suite {
     }
 
     /// Whether X25519 runs beside the KEMs.
+    #[doc(hidden)]
     pub fn has_x25519(self) -> bool {
         self.0.x25519
     }
@@ -165,11 +167,13 @@ impl Suite {
     }
 
     /// The UDP payload size of each InitHello datagram.
+    #[doc(hidden)]
     pub fn init_hello_sizes(self) -> Vec<usize> {
         Layout::init_hello(self).datagram_lens().collect()
     }
 
     /// The UDP payload size of each RespHello datagram.
+    #[doc(hidden)]
     pub fn resp_hello_sizes(self) -> Vec<usize> {
         Layout::resp_hello(self).datagram_lens().collect()
     }

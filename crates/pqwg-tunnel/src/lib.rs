@@ -6,6 +6,7 @@
 mod control;
 mod data;
 mod error;
+#[doc(hidden)]
 pub mod offload;
 pub mod parts;
 mod privileged;
@@ -19,6 +20,7 @@ pub use data::PacketSender;
 pub use error::Error;
 pub use tunnel::{Builder, Tunnel};
 #[cfg(feature = "fuzz")]
+#[doc(hidden)]
 pub use websocket::fuzz::check_any_connection;
 
 /// The manual's examples must compile.

@@ -28,6 +28,7 @@ pub enum Errand {
     RunExportCommand(Fingerprint, String),
     Resolve(Fingerprint, String, u16),
     OwnAddresses,
+    EmptyRequest,
 }
 
 impl Errand {

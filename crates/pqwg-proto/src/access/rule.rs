@@ -92,6 +92,7 @@ impl MayReach {
 
 impl Reach {
     /// Whether this entry allows all that `other` does.
+    #[doc(hidden)]
     pub fn covers(&self, other: &Self) -> bool {
         let covers = |ours: Rule, theirs: Rule| {
             ours.scope.covers(theirs.scope) && ours.prefix.contains(&theirs.prefix)

@@ -71,11 +71,13 @@ impl DataPlane {
     }
 
     /// Counts drops that happen outside this crate. Every error that it returns is counted already.
+    #[doc(hidden)]
     pub fn count_drops(&self, reason: DropReason, count: usize) {
         self.0.drops.add(reason, count);
     }
 
     /// Where the latest handshake came from that was for none of our keys. Anyone can forge that.
+    #[doc(hidden)]
     pub fn wrong_key_from(&self) -> Option<SocketAddr> {
         *self.0.wrong_key_from.lock()
     }

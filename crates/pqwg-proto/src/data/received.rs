@@ -80,6 +80,7 @@ impl Received {
     }
 
     /// A number that is the same for all packets of one peer, for choosing a queue.
+    #[doc(hidden)]
     pub fn lane(&self) -> usize {
         self.peer as usize
     }

@@ -41,6 +41,7 @@ impl DataPlane {
     }
 
     /// Whether an address is within some peer's allowed IPs.
+    #[doc(hidden)]
     pub fn has_route(&self, to: IpAddr) -> bool {
         self.0.routes.read().lookup(to).is_some()
     }

@@ -96,6 +96,7 @@ pub enum Output {
 /// How full each table is that the network can fill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Occupancy {
     /// Handshake datagrams that wait for [`Device::poll`].
     pub inbox: usize,
@@ -197,11 +198,13 @@ impl Device {
     }
 
     /// The latest few unknown fingerprints that sent a hello, with their sources. Anyone can claim any.
+    #[doc(hidden)]
     pub fn strangers(&self) -> impl Iterator<Item = (Fingerprint, SocketAddr)> {
         self.strangers.iter().copied()
     }
 
     /// How full the bounded tables are.
+    #[doc(hidden)]
     pub fn occupancy(&self) -> Occupancy {
         let (inbox, relayed_bytes) = {
             let inbox = self.shared().inbox.lock();

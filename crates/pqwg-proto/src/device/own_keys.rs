@@ -93,6 +93,7 @@ impl Device {
     }
 
     /// The same for the previous private key.
+    #[doc(hidden)]
     pub fn previous_public_keys(&self) -> impl Iterator<Item = &PublicKey> {
         let identities = self.own.seeds.iter().skip(1).flat_map(|seed| seed.identities.values());
         identities.map(|identity| &identity.public)

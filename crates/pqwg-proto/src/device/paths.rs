@@ -104,6 +104,7 @@ impl Device {
     }
 
     /// The WebSockets on which sessions send now. It looks at every peer.
+    #[doc(hidden)]
     pub fn websockets_in_use(&self) -> BTreeSet<WebSocketId> {
         let in_use = |connection: &Connection| {
             connection.sessions.current.as_ref().and(connection.path()?.websocket())

@@ -78,6 +78,8 @@ pub struct PeerInfo {
     pub detour: Option<Detour>,
     /// The age of its current session, unless there is none or that has ended.
     pub session_age: Option<Duration>,
+    /// Whether we began the handshake of that session.
+    pub we_called: bool,
     /// What seals the packets that we send in that session.
     pub cipher: Option<Cipher>,
     /// Whether its Offer is held, so that it answers probes. Classical peers and the first release send none.
@@ -195,6 +197,7 @@ impl Device {
     }
 
     /// Erases a peer's sessions and handshakes. It may connect again, if its keys allow that.
+    #[doc(hidden)]
     pub fn end_sessions(&mut self, now: Now, peer: Fingerprint) {
         let Some(&id) = self.peer_ids.get(&peer) else { return };
         self.pair(id);
@@ -259,6 +262,7 @@ impl Device {
     }
 
     /// The peer that has exactly this prefix.
+    #[doc(hidden)]
     pub fn allowed_ip_owner(&self, prefix: IpNet) -> Option<Fingerprint> {
         self.shared().routes.read().owner(prefix.trunc()).map(|peer| peer.key.fingerprint())
     }
@@ -269,6 +273,7 @@ impl Device {
     }
 
     /// The prefixes of all peers.
+    #[doc(hidden)]
     pub fn allowed_ip_count(&self) -> usize {
         self.shared().routes.read().len()
     }
@@ -297,6 +302,7 @@ impl Device {
             websocket: path.and_then(Path::websocket),
             detour: at_hub.filter(|_| needs_hub).or(connection.paths.detour()),
             session_age: session.map(|session| session.age(now.monotonic)),
+            we_called: session.is_some_and(|session| session.keys.initiated),
             cipher: session.map(|session| connection.cipher(session)),
             sends_offers: connection.notes.holds_offer(),
             path_mtu: connection.notes.path_mtu().map(|len| len.min(self.shared().mtu()) as u16),

@@ -89,6 +89,7 @@ impl ClassicPrivateKey {
 
 impl PresharedKey {
     /// Whether this is the all-zero key, which stands for no key.
+    #[doc(hidden)]
     pub fn is_zero(&self) -> bool {
         crypto::equal(self.as_bytes(), &[0; 32])
     }

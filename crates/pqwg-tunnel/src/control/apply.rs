@@ -12,7 +12,6 @@ use super::paths::PeerPaths;
 use super::peer::Peer;
 use super::psk::PskFeed;
 use super::{Control, audit};
-use crate::data::Sockets;
 use crate::{Error, sys};
 
 impl Control {
@@ -113,11 +112,7 @@ impl Control {
             || (port == 0 && (old.listen_port == 0 || !self.owns_socket));
         let sockets = match (keeps_port, self.owns_socket) {
             (true, _) => None,
-            (false, true) => Some(
-                (self.privileged.bind_udp(port, self.sockets.len(), self.offload))
-                    .and_then(Sockets::new)
-                    .map_err(|cause| Error::Port { port, cause })?,
-            ),
+            (false, true) => Some(self.bind(port)?),
             (false, false) => return Err(Error::PortIsFixed),
         };
         let present_mark = if sockets.is_some() { 0 } else { old.mark() };
@@ -140,13 +135,7 @@ impl Control {
             log::warn!("{error}");
         }
         result?;
-
-        if let Some(sockets) = sockets.map(Arc::new) {
-            self.workers.replace_sockets(Some(sockets.clone())).map_err(Error::System)?;
-            self.device.data_plane().set_local_port(sockets.port());
-            self.sockets = sockets;
-        }
-        Ok(())
+        sockets.map_or(Ok(()), |sockets| self.use_sockets(sockets))
     }
 
     fn set_peer(

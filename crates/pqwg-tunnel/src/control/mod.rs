@@ -8,6 +8,7 @@ mod handle;
 mod metrics;
 mod paths;
 mod peer;
+mod port;
 mod psk;
 mod report;
 mod resolve;
@@ -30,6 +31,7 @@ pub(crate) use websockets::WebSocketNews;
 
 use self::metrics::Metrics;
 use self::peer::Peer;
+use self::port::PortMove;
 use self::report::LogLimiter;
 use self::resolve::Resolver;
 use self::routes::RouteChanges;
@@ -52,6 +54,7 @@ pub(crate) struct Control {
     websockets: WebSockets,
     workers: Workers,
     sockets: Arc<Sockets>,
+    port_move: PortMove,
     metrics: Metrics,
     route_changes: RouteChanges,
     privileged: Arc<dyn Privileged>,
@@ -127,6 +130,7 @@ impl Control {
             websockets: WebSockets::new(workers.inlet(), privileged.clone(), tell),
             workers,
             sockets,
+            port_move: PortMove::default(),
             metrics: Metrics::default(),
             route_changes: RouteChanges::default(),
             privileged,
@@ -167,6 +171,7 @@ impl Control {
                 }
                 () = self.metrics.serve(&self.handle) => {}
                 message = self.messages.recv() => match message {
+                    Some(Message::Apply(request, reply)) if self.port_move.awaits(&request) => reply(self.move_port()),
                     Some(Message::Apply(request, reply)) => self.answer(*request, reply),
                     Some(Message::Status(reply)) => reply(self.status()),
                     Some(Message::Counters(after, reply)) => reply(self.counters(after)),

@@ -43,6 +43,7 @@ impl Control {
         else {
             return;
         };
+        self.port_move.note_handshake(&info);
         if let Some(feed) = &peer.psk_feed {
             feed.note_handshake(false, peer.configured.rekey_after);
         }
@@ -65,6 +66,9 @@ impl Control {
     }
 
     pub(super) fn note_trouble(&mut self, id: Fingerprint, trouble: Trouble) {
+        if let Trouble::NoAnswer(hellos) = trouble {
+            self.consider_new_port(id, hellos);
+        }
         let Some(peer) = self.peers.get(&id) else { return };
         if let Trouble::NoAnswer(_) = trouble {
             peer.paths.resolve_again();

@@ -29,6 +29,12 @@ pub trait Privileged: Send + Sync {
     /// Sets the fwmark of the sockets that are in use, or that were just bound to replace them.
     fn mark(&self, sockets: &[UdpSocket], mark: u32) -> io::Result<()>;
 
+    /// The tunnel wants another random port. If sockets may be bound only while a request is being
+    /// applied, have an empty one applied soon, and return true. Otherwise it binds them at once.
+    fn ask_for_request(&self) -> bool {
+        false
+    }
+
     /// Opens a listener that does not block.
     fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener>;
 

@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
+use pqwg_config::Request;
 use pqwg_config::config::SecretBuffer;
 use pqwg_proto::PresharedKey;
 use pqwg_tunnel::parts::Privileged;
@@ -16,7 +17,7 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::Supervisor;
+use super::{Supervisor, relay};
 use crate::program::channel::{self, Order, Ticket};
 use crate::program::errand::Errand;
 
@@ -150,6 +151,11 @@ impl Supervisor {
                     .run_export_command(*peer, command, &key)
                     .await
                     .map(|()| opened(vec![]))?
+            }
+            // As a request takes its turn, no status is checked against a port that is half moved.
+            Errand::EmptyRequest => {
+                let applied = relay::apply(self, Request::default()).await;
+                applied.map(|()| opened(vec![])).map_err(io::Error::other)?
             }
             Errand::OwnAddresses => {
                 (channel::encode_addresses(&privileged.own_addresses().await?), vec![])

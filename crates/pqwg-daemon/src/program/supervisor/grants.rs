@@ -54,6 +54,10 @@ impl Grants {
         if is_it(&Errand::OwnAddresses) {
             return Some(Errand::OwnAddresses);
         }
+        // It lets the worker have the operator's port and mark anew, and no others.
+        if is_it(&Errand::EmptyRequest) {
+            return Some(Errand::EmptyRequest);
+        }
         if let Some(&id) = self.tickets.get(&ticket) {
             return errands_of(self.state.peer(id)?).find(is_it);
         }

@@ -92,6 +92,11 @@ impl Privileged for Remote {
         self.open::<OwnedFd>(&Errand::Mark(mark), 0).map(drop)
     }
 
+    fn ask_for_request(&self) -> bool {
+        self.ask(&Errand::EmptyRequest, Box::new(drop));
+        true
+    }
+
     fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
         Ok(self.open(&Errand::ListenTcp(address), 1)?.remove(0))
     }
