@@ -332,7 +332,10 @@ impl Network {
             Output::Established(_) => Event::Established,
             Output::Trouble(_, trouble) => Event::Trouble(trouble),
             Output::PathChanged(_) => Event::PathChanged,
-            Output::Searching(_) | Output::Expired(_) => return,
+            Output::Searching(_)
+            | Output::Expired(_)
+            | Output::Readmitted(_)
+            | Output::ClockJumped => return,
             Output::Exported(_, key) => Event::Exported(key),
             other => panic!("unknown output {other:?}"),
         };

@@ -12,6 +12,7 @@ pub mod config;
 mod expires;
 mod fallback;
 pub mod files;
+mod history;
 mod public_endpoint;
 mod request;
 mod setup;
@@ -22,6 +23,7 @@ pub mod words;
 
 pub use expires::Expires;
 pub use fallback::{FallbackSpec, MAX_FALLBACKS, WebSocketUrl};
+pub use history::History;
 pub use public_endpoint::PublicEndpoint;
 pub use request::{
     CipherChoice, EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource,

@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod clock;
 mod cookie;
 mod crypto;
 mod data;
@@ -41,7 +42,9 @@ pub use access::{Denial, MayReach, Reach, ReachError};
 #[cfg(pqwg_stand_ins)]
 pub use crypto::stand_ins;
 pub use data::{Arrival, DataPlane, Received, Route, Sealer};
-pub use device::{Device, Job, Occupancy, Outcome, Output, PeerInfo, PeerSettings, Psk};
+pub use device::{
+    Device, Job, Occupancy, Outcome, Output, PeerHistory, PeerInfo, PeerSettings, Psk,
+};
 pub use drops::DropReason;
 pub use endpoint::{Endpoint, Transmit};
 pub use ipnet::IpNet;

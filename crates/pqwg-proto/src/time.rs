@@ -7,7 +7,7 @@ use std::time::Duration;
 pub struct Now {
     /// Time since any fixed origin. It must never go back, and must run while the machine sleeps.
     pub monotonic: Duration,
-    /// Time since 1970. It may jump.
+    /// Time since 1970. If it jumps against `monotonic`, by more than 2 s, all sessions are renewed.
     pub unix: Duration,
 }
 
@@ -76,10 +76,21 @@ pub(crate) const TIMESTAMP_LEN: usize = 12;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timestamp(pub(crate) [u8; TIMESTAMP_LEN]);
 
+const TAI64_EPOCH: u64 = (1 << 62) + 10;
+
 impl Timestamp {
+    pub(crate) fn at_second(unix: u64) -> Self {
+        Self::new(TAI64_EPOCH.saturating_add(unix), 0)
+    }
+
+    /// In Unix time.
+    pub(crate) fn second(self) -> u64 {
+        let [seconds @ .., _, _, _, _] = self.0;
+        u64::from_be_bytes(seconds).saturating_sub(TAI64_EPOCH)
+    }
+
     /// The coarse time `unix`, or the least coarse time above `self` if the clock has not moved past it.
     pub(crate) fn next(self, unix: Duration) -> Self {
-        const TAI64_EPOCH: u64 = (1 << 62) + 10;
         const TICK: u32 = 1 << 24;
         let [s0, s1, s2, s3, s4, s5, s6, s7, n0, n1, n2, n3] = self.0;
         let seconds = u64::from_be_bytes([s0, s1, s2, s3, s4, s5, s6, s7]);
@@ -89,6 +100,10 @@ impl Timestamp {
         };
         let clock = (TAI64_EPOCH.saturating_add(unix.as_secs()), unix.subsec_nanos() & !(TICK - 1));
         let (seconds, nanos) = clock.max(successor);
+        Self::new(seconds, nanos)
+    }
+
+    fn new(seconds: u64, nanos: u32) -> Self {
         let mut bytes = [0; TIMESTAMP_LEN];
         bytes[..8].copy_from_slice(&seconds.to_be_bytes());
         bytes[8..].copy_from_slice(&nanos.to_be_bytes());

@@ -259,7 +259,8 @@ fn a_clock_that_goes_back_without_a_restart_does_no_harm() {
     tell(both_kinds(), |net, _| {
         assert!(net.ping(0, 1));
         net.hosts[0].epoch -= secs(3600);
-        assert_eq!((net.chat(secs(130), secs(1)), net.handshakes()), (0, [2, 2]));
+        assert!(net.ping(0, 1));
+        assert_eq!((net.chat(secs(130), secs(1)), net.handshakes()), (0, [3, 3]));
     });
 }
 

@@ -2,6 +2,7 @@
 
 mod admission;
 mod battery;
+mod clocks;
 mod confirmation;
 mod exports;
 mod floods;

@@ -204,6 +204,10 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         /// Whether its latest handshake was with our previous private key.
         [] uses_previous_key: One<bool> =
             BOOLEAN.shown_as("rotation", |_| "it still uses our previous key".into());
+        /// Whether that was with our present one. Both outlast a restart.
+        [] uses_current_key: One<bool> = BOOLEAN;
+        /// Unix time of its latest handshake, though that was before a restart.
+        [] last_seen: Optional<u64> = state().json_literal();
         /// Packets from it that `may_reach` has kept out.
         [] denied_packets: One<u64> = state().json_literal().shown("denied packets");
         /// Where the latest of those was going.

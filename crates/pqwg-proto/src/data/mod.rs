@@ -23,6 +23,7 @@ pub use send::Route;
 
 use self::icmp::Icmp;
 use self::relay::Relays;
+use crate::clock::SessionEpoch;
 use crate::drops::DropCounters;
 use crate::inbox::{Inbox, Mail};
 use crate::indices::{Indices, Slot};
@@ -50,6 +51,7 @@ pub(crate) struct Shared {
     pub(crate) drops: DropCounters,
     pub(crate) wholes: Mutex<Wholes>,
     pub(crate) wrong_key_from: Mutex<Option<SocketAddr>>,
+    pub(crate) epoch: SessionEpoch,
     icmp: Icmp,
     mtu: AtomicU16,
     local_port: AtomicU16,

@@ -175,8 +175,11 @@ impl Batch<'_> {
         };
         let shared = self.shared;
         // Rule 13: nothing from an expired peer takes effect.
-        if run.peer.limits.has_expired(self.now) {
-            shared.drops.add(DropReason::PeerExpired, self.packets.drain(run.first..).len());
+        // Rule 14: nor does anything after a jump, as the replay window may have gone back with it.
+        let has_expired = run.peer.limits.has_expired(self.now);
+        if has_expired || shared.epoch.is_over(self.now) {
+            let reason = if has_expired { DropReason::PeerExpired } else { DropReason::Expired };
+            shared.drops.add(reason, self.packets.drain(run.first..).len());
             return shared.note_expired(&run.peer);
         }
         let had_notes = shared.with_connection(&run.peer, |connection| {

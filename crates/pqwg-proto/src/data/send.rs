@@ -124,6 +124,11 @@ impl Route<'_> {
     /// Reserves counters for `count` packets of up to `longest` bytes, and for their
     /// [Parts](Sealer::seal_parts). `None` means that they must be [staged](Self::stage).
     pub fn reserve_for(&self, now: Now, count: usize, longest: usize) -> Option<Sealer<'_>> {
+        // Rule 14: the counters may have been used before, by the machine that this is a copy of.
+        if self.shared.epoch.is_over(now) {
+            self.shared.note_expired(&self.peer);
+            return None;
+        }
         let permit = self.shared.with_connection(&self.peer, |connection| {
             if connection.must_stage() || self.peer.limits.has_expired(now) {
                 return None;

@@ -61,7 +61,7 @@ impl Shared {
         let installed = connection.establish(now, session, from);
         let protocol = peer.key.protocol();
         if protocol.is_post_quantum() {
-            connection.last_timestamp = entry.timestamp;
+            connection.timestamps.spend(entry.timestamp, now.unix);
         }
         let wake = connection.needs_wakeup();
         drop(connection);

@@ -33,7 +33,7 @@ impl Device {
         let ticket = Ticket { peer: id, pairing: state.pairing.clone()?, index };
         state.retries.as_mut()?.attempt = Attempt::Computing(index);
         self.data.0.indices.write().set(index, Slot::Initiation(id));
-        state.last_sent_timestamp = state.last_sent_timestamp.next(now.unix);
+        state.last_sent_timestamp = state.last_sent_timestamp.max(self.hellos_after).next(now.unix);
         Some(Work::Initiate {
             ticket,
             timestamp: state.last_sent_timestamp,

@@ -1,6 +1,7 @@
 //! Public-key work, as pure jobs that any thread may run and that may come back in any order.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Device;
 use super::queue::Task;
@@ -9,7 +10,7 @@ use crate::crypto::{Refused, Secret};
 use crate::handshake::{Answer, Claim, Completion, Initiator, Pairing};
 use crate::keys::Identity;
 use crate::paths::Path;
-use crate::peer::PeerId;
+use crate::peer::{PeerId, SpentTimestamps};
 use crate::time::Timestamp;
 use crate::wire::{Header, Index};
 use crate::{DropReason, Now};
@@ -48,7 +49,8 @@ pub(super) enum Work {
         ticket: Ticket,
         origin: Origin,
         claim: Box<Claim>,
-        newer_than: Option<Timestamp>,
+        /// With the time on our clock, unless any timestamp will do.
+        spent: Option<(SpentTimestamps, Duration)>,
         r: Secret,
     },
     Finish {
@@ -93,10 +95,10 @@ impl Job {
                 let claim = Claim::read(identity, origin.header.sender, std::mem::take(body));
                 Done::Identified(*origin, identity.clone(), claim.map(Box::new))
             }
-            Work::Answer { ticket, origin, claim, newer_than, r } => Done::Answered(
+            Work::Answer { ticket, origin, claim, spent, r } => Done::Answered(
                 ticket.clone(),
                 *origin,
-                responder::answer(ticket, claim, *newer_than, r),
+                responder::answer(ticket, claim, spent.as_ref(), r),
             ),
             Work::Finish { ticket, initiator, header, from, body } => Done::Finished(
                 ticket.clone(),
@@ -131,6 +133,7 @@ impl Device {
 
     /// Takes a job's outcome, and discards it if the keys or the handshake have changed since.
     pub fn complete(&mut self, now: Now, outcome: Outcome) {
+        self.follow_clock(now);
         let result = match *outcome.0 {
             Done::Initiated(ticket, started) => self.send_hello(now, &ticket, started),
             Done::Identified(origin, identity, claim) => claim

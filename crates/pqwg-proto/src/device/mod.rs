@@ -3,8 +3,10 @@
 mod admission;
 mod confirmation;
 mod expiry;
+mod history;
 mod initiator;
 mod jobs;
+mod jumps;
 mod kept;
 mod notes;
 mod own_keys;
@@ -23,9 +25,11 @@ use std::net::SocketAddr;
 use std::task::Waker;
 use std::time::Duration;
 
+pub use history::PeerHistory;
 pub use jobs::{Job, Outcome};
 pub use peers::{PeerInfo, PeerSettings, Psk};
 
+use self::jumps::Jump;
 use self::kept::KeptResponses;
 use self::own_keys::OwnKeys;
 use self::peers::PeerState;
@@ -38,7 +42,7 @@ use crate::notes::Features;
 use crate::peer::PeerId;
 use crate::rate_limit::RateLimiter;
 use crate::reassembly::Reassembly;
-use crate::time::Moment;
+use crate::time::{Moment, Timestamp};
 use crate::wire::Index;
 use crate::{DataPlane, DropReason, Fingerprint, Now, Transmit, Trouble};
 
@@ -59,6 +63,10 @@ pub struct Device {
     serial: u64,
     /// When each peer next has a timer due.
     timers: BTreeSet<(Moment, PeerId)>,
+    /// The history of peers that may yet be added.
+    absent: BTreeMap<Fingerprint, PeerHistory>,
+    hellos_after: Timestamp,
+    jump: Option<Jump>,
 
     loaded_until: Moment,
     cookies: CookieIssuer,
@@ -89,6 +97,10 @@ pub enum Output {
     Searching(Fingerprint),
     /// This peer has expired, and is cut off.
     Expired(Fingerprint),
+    /// This peer had expired, and may connect again.
+    Readmitted(Fingerprint),
+    /// The wall clock has jumped, so every session is being renewed.
+    ClockJumped,
     /// A new key for another program, which this peer publishes too. See [`PeerSettings::exports`].
     Exported(Fingerprint, crate::PresharedKey),
 }
@@ -130,6 +142,9 @@ impl Device {
             peer_ids: BTreeMap::new(),
             serial: 0,
             timers: BTreeSet::new(),
+            absent: BTreeMap::new(),
+            hellos_after: Timestamp::default(),
+            jump: None,
             loaded_until: Moment::ZERO,
             cookies: CookieIssuer::default(),
             rate_limiter: RateLimiter::default(),
@@ -156,6 +171,7 @@ impl Device {
 
     /// Runs timers and takes handshake datagrams until there is an output or nothing left to do.
     pub fn poll(&mut self, now: Now) -> Option<Output> {
+        self.follow_clock(now);
         self.expire_tables(now.monotonic);
         let mut datagrams = 0;
         while self.outputs.is_empty() {

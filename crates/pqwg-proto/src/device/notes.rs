@@ -30,6 +30,7 @@ impl Device {
 
     /// The datagrams to send at a clean stop, so that each peer's next packet starts a handshake.
     pub fn goodbye(&mut self, now: Now) -> Vec<Transmit> {
+        self.follow_clock(now);
         // Hubs come last, since they carry the others' goodbyes.
         let mut peers: Vec<_> = self.peers.values().collect();
         peers.sort_by_key(|state| state.was_hub);

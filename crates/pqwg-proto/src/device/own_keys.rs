@@ -32,10 +32,6 @@ impl OwnKeys {
         self.of(protocol).find(|identity| identity.fingerprint() == own)
     }
 
-    pub(super) fn is_previous(&self, protocol: Protocol, own: Fingerprint) -> bool {
-        self.of(protocol).skip(1).any(|identity| identity.fingerprint() == own)
-    }
-
     /// The classical identity, and those of the first `seeds` post-quantum keys.
     fn identities(&self, seeds: usize) -> impl Iterator<Item = &Arc<Identity>> {
         let post_quantum = self.seeds.iter().take(seeds).flat_map(|seed| seed.identities.values());

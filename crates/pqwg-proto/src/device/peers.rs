@@ -8,10 +8,11 @@ use std::time::Duration;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
-use super::Device;
+use super::expiry::Lapse;
 use super::jobs::Ticket;
 use super::kept::KeptResponses;
 use super::retries::Retries;
+use super::{Device, PeerHistory};
 use crate::cookie::Cookie;
 use crate::data::Shared;
 use crate::handshake::Pairing;
@@ -109,6 +110,10 @@ pub struct PeerInfo {
     pub trouble: Option<Trouble>,
     /// Whether its latest handshake was with our previous private key.
     pub uses_previous_key: bool,
+    /// Whether it was with our present one. Both count a handshake that was [recalled](Device::recall).
+    pub uses_current_key: bool,
+    /// What to [recall](Device::recall) after a restart.
+    pub history: PeerHistory,
     /// Packets of its own that [`PeerSettings::may_reach`] has kept out.
     pub denials: u64,
     /// The latest of those.
@@ -126,7 +131,9 @@ pub(super) struct PeerState {
     pub(super) pairing: Option<Arc<Pairing>>,
     /// With our other key, during a rotation.
     pub(super) other_pairing: Option<Arc<Pairing>>,
+    /// Whether `lapse` has been acted on.
     pub(super) has_expired: bool,
+    pub(super) lapse: Option<Lapse>,
     /// When to look at the wall clock again.
     pub(super) expires_at: Option<Moment>,
     pub(super) retries: Option<Retries>,
@@ -188,7 +195,6 @@ impl Device {
         drop(connection);
         let limits = &state.peer.limits;
         limits.set_rules(settings.may_reach.as_ref());
-        limits.set_expiry(settings.expires);
         self.update_offer(now, id);
         if known.is_none() || old.psk.effective() != settings.psk.effective() {
             self.pair(id);
@@ -221,6 +227,7 @@ impl Device {
         else {
             return;
         };
+        self.keep_history(&state);
         state.erase_handshakes(&self.data.0, &mut self.kept_responses);
         state.erase_sessions(&self.data.0);
         self.forget_relaying(&state.peer, state.was_hub);
@@ -289,8 +296,10 @@ impl Device {
         let awaits_confirmation = self.shared().indices.read().has_pending(state.peer.id);
         let at_hub = self.obstacle_at_hub(now.monotonic, state.peer.id);
         let (denials, last_denial) = state.peer.limits.denials();
-        let is_previous = |own| self.own.is_previous(state.peer.key.protocol(), own);
         let connection = state.peer.connection.lock();
+        let mut own_keys = self.own.of(state.peer.key.protocol());
+        let key_in_use =
+            connection.seen.and_then(|(_, seen)| own_keys.position(|it| it.fingerprint() == seen));
         let path = connection.path();
         let needs_hub = state.unanswered > 0 || path.is_some_and(|it| it.kind() == PathKind::Relay);
         let session = connection.live_session(now.monotonic);
@@ -313,7 +322,9 @@ impl Device {
             handshakes: connection.handshakes,
             received_bytes: state.peer.received.get(),
             sent_bytes: state.peer.sent.get(),
-            uses_previous_key: connection.known_as.is_some_and(is_previous),
+            uses_previous_key: key_in_use == Some(1),
+            uses_current_key: key_in_use == Some(0),
+            history: state.history(&connection),
             denials,
             last_denial,
             wrong_source: *state.peer.wrong_source.lock(),
@@ -333,7 +344,7 @@ impl Device {
         self.remove_peer(key.fingerprint());
         let id = self.next_serial();
         let connection = Mutex::new(Connection::new(self.shared().staging.clone()));
-        let state = PeerState {
+        let mut state = PeerState {
             peer: Arc::new(SharedPeer {
                 wrong_source: Default::default(),
                 id,
@@ -348,6 +359,7 @@ impl Device {
             pairing: None,
             other_pairing: None,
             has_expired: false,
+            lapse: None,
             expires_at: None,
             retries: None,
             initiation_queued: false,
@@ -358,6 +370,7 @@ impl Device {
             was_hub: false,
             may_wake_at: Moment::ZERO,
         };
+        self.restore_history(&mut state);
         self.peers.insert(id, Box::new(state));
         self.peer_ids.insert(key.fingerprint(), id);
         self.strangers.retain(|&(stranger, _)| stranger != key.fingerprint());

@@ -2,6 +2,7 @@
 //! It ends in [`super::confirmation`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::jobs::{Ticket, Work};
 use super::kept::{Digest, KeptResponse};
@@ -12,6 +13,7 @@ use crate::handshake::{Answer, Claim};
 use crate::indices::Slot;
 use crate::keys::Identity;
 use crate::paths::{Path, PathKind};
+use crate::peer::SpentTimestamps;
 use crate::pending::Pending;
 use crate::time::{Moment, Timestamp};
 use crate::wire::{self, Header, Layout, Message};
@@ -119,10 +121,10 @@ impl Device {
             .ok_or(DropReason::Superseded)?
             .clone();
         // Rule 10: without the check, any timestamp will do.
-        let newer_than =
-            state.settings.check_timestamp.then(|| state.peer.connection.lock().last_timestamp);
+        let spent = (state.settings.check_timestamp)
+            .then(|| (state.peer.connection.lock().timestamps.clone(), now.unix));
         let ticket = Ticket { peer: state.peer.id, pairing, index: self.unused_index(now) };
-        Ok(Work::Answer { ticket, origin, claim, newer_than, r: self.entropy.fresh(now) })
+        Ok(Work::Answer { ticket, origin, claim, spent, r: self.entropy.fresh(now) })
     }
 
     fn remember_stranger(&mut self, fingerprint: Fingerprint, from: Path) {
@@ -139,13 +141,13 @@ impl Device {
 pub(super) fn answer(
     ticket: &Ticket,
     claim: &Claim,
-    newer_than: Option<Timestamp>,
+    spent: Option<&(SpentTimestamps, Duration)>,
     r: &[u8; 32],
 ) -> Result<(Timestamp, Answer), Rejection> {
     let hello = claim.verify(&ticket.pairing).map_err(|_| Rejection::Unverified)?;
     let timestamp = hello.timestamp;
-    // Rule 3: the timestamp must be newer than the peer's last confirmed one.
-    if Some(timestamp) <= newer_than {
+    // Rule 3: the timestamp must not be one that the peer has left behind.
+    if spent.is_some_and(|(spent, unix)| !spent.admits(timestamp, *unix)) {
         return Err(Rejection::NotNewer(timestamp));
     }
     let answer = hello.answer(&ticket.pairing, ticket.index, r);
@@ -161,7 +163,7 @@ impl Device {
         origin: Origin,
         answer: Result<(Timestamp, Answer), Rejection>,
     ) -> Result<(), DropReason> {
-        let result = self.check_answer(ticket, answer).and_then(|(timestamp, answer)| {
+        let result = self.check_answer(now, ticket, answer).and_then(|(timestamp, answer)| {
             self.file_answer(now.monotonic, ticket, origin, timestamp, answer)
         });
         self.run_timers(now, ticket.peer);
@@ -171,6 +173,7 @@ impl Device {
     /// Checks again what may have changed while the job ran, and notes what the operator should know.
     fn check_answer(
         &mut self,
+        now: Now,
         ticket: &Ticket,
         answer: Result<(Timestamp, Answer), Rejection>,
     ) -> Result<(Timestamp, Answer), DropReason> {
@@ -180,17 +183,18 @@ impl Device {
         match answer {
             // Rule 3: the timestamp again, as another hello may have been confirmed meanwhile.
             Ok((timestamp, answer))
-                if timestamp > connection.last_timestamp || !state.settings.check_timestamp =>
+                if connection.timestamps.admits(timestamp, now.unix)
+                    || !state.settings.check_timestamp =>
             {
                 // A classical hello is authentic by itself, and WireGuard answers each only once.
                 if is_classic {
-                    connection.last_timestamp = timestamp;
+                    connection.timestamps.spend(timestamp, now.unix);
                 }
                 Ok((timestamp, answer))
             }
             Ok(_) => Err(DropReason::OldTimestamp),
             Err(Rejection::NotNewer(timestamp)) => {
-                if timestamp < connection.last_timestamp {
+                if connection.timestamps.went_back(timestamp) {
                     connection.report(Trouble::ClockWentBack);
                 }
                 Err(DropReason::OldTimestamp)

@@ -9,6 +9,7 @@ use crate::time::Moment;
 impl Device {
     /// Harmless to call at any time.
     pub(super) fn run_timers(&mut self, now: Now, id: PeerId) {
+        self.follow_clock(now);
         self.follow_expiry(now, id);
         let Some(state) = self.peers.get_mut(&id) else { return };
         let (peer, clocks, now) = (state.peer.clone(), now, now.monotonic);

@@ -8,13 +8,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::SpentTimestamps;
 use super::notes::{Notes, Via};
 use super::sessions::{Installed, Sessions};
 use super::staging::{Staged, StagingBudget};
 use crate::notes::{Features, PathLimit, parts};
 use crate::paths::{Path, Paths};
 use crate::session::{self, Session, SessionKeys};
-use crate::time::{KEEPALIVE_TIMEOUT, Moment, REJECT_AFTER_MESSAGES, REKEY_TIMEOUT, Timestamp};
+use crate::time::{KEEPALIVE_TIMEOUT, Moment, REJECT_AFTER_MESSAGES, REKEY_TIMEOUT};
 use crate::wire::{Index, TRANSPORT_OVERHEAD};
 use crate::{Cipher, Fingerprint, Now, RekeyAfter, Trouble};
 
@@ -37,9 +38,11 @@ pub(crate) struct Connection {
     pub(crate) wins_ties: bool,
     pub(crate) jitter: Duration,
 
-    /// Of the peer's last confirmed hello.
-    pub(crate) last_timestamp: Timestamp,
+    /// Of the peer's confirmed hellos.
+    pub(crate) timestamps: SpentTimestamps,
     pub(crate) latest_handshake: Option<Duration>,
+    /// As in [`crate::PeerHistory`].
+    pub(crate) seen: Option<(u64, Fingerprint)>,
     pub(crate) handshakes: u64,
     pub(crate) trouble: Option<Trouble>,
 
@@ -91,8 +94,9 @@ impl Connection {
             known_as: None,
             wins_ties: false,
             jitter: Duration::ZERO,
-            last_timestamp: Timestamp::default(),
+            timestamps: SpentTimestamps::default(),
             latest_handshake: None,
+            seen: None,
             handshakes: 0,
             trouble: None,
             newly_established: false,
@@ -244,6 +248,7 @@ impl Connection {
         }
         self.is_resting = false;
         self.latest_handshake = Some(now.unix);
+        self.seen = self.known_as.map(|own| (now.unix.as_secs(), own));
         self.handshakes += 1;
         self.trouble = None;
         self.newly_established = true;

@@ -7,6 +7,7 @@ mod notes;
 mod paths;
 mod sessions;
 mod staging;
+mod timestamps;
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,6 +18,7 @@ pub(crate) use connection::{Connection, Demand, Permit};
 pub(crate) use limits::Limits;
 pub(crate) use notes::Via;
 pub(crate) use staging::StagingBudget;
+pub(crate) use timestamps::SpentTimestamps;
 
 use crate::PublicKey;
 

@@ -163,6 +163,8 @@ impl Control {
         status.received_bytes = info.received_bytes;
         status.sent_bytes = info.sent_bytes;
         (status.echoes, status.uses_previous_key) = (info.echoes, info.uses_previous_key);
+        status.uses_current_key = info.uses_current_key;
+        status.last_seen = info.history.seen.map(|(time, _)| time);
         status.denied_packets = info.denials;
         status.last_denied = info.last_denial.map(|denial| denial.to_string());
     }
@@ -171,7 +173,8 @@ impl Control {
     fn problem(&self, peer: &Peer, info: &PeerInfo) -> Option<Problem> {
         let unresolved =
             peer.paths.lookup_failure(peer.configured.endpoint.as_ref()).map(Problem::Unresolved);
-        if info.settings.expires.is_some_and(|end| end <= sys::now().unix) {
+        let is_past = info.settings.expires.is_some_and(|end| end <= sys::now().unix);
+        if is_past || info.history.expired.is_some() {
             Some(Problem::Expired)
         } else if !self.device.public_keys().any(|key| key.protocol() == info.key.protocol()) {
             Some(Problem::NoPrivateKey)
