@@ -156,7 +156,7 @@ pub fn status_field(pid: Pid, name: &str) -> Option<i32> {
 fn command(line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).stdin(Stdio::null());
+    command.args(words).stdin(Stdio::null()).env("PQWG_STATE_DIR", "off");
     command
 }
 

@@ -1,5 +1,6 @@
 //! The daemon as a process: stopping, idling, crashing, its memory, its privileges and its log.
 
+mod clocks;
 mod memory;
 mod neighbours;
 mod worker;

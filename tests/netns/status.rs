@@ -43,12 +43,12 @@ fn a_peer_whose_clock_went_back_is_named_and_can_be_let_in() {
     lab::run(&["faketime"], || {
         let Tunnel { server, client, .. } = Tunnel::default();
         server.sh("pqwg up wg0");
-        let mut fast = client.spawn("exec faketime --exclude-monotonic -f +1h pqwg up -f wg0");
+        client.sh("PQWG_STATE_DIR=off pqwg up wg0");
         client.reach("10.7.0.1");
         client.sh("pqwg down wg0");
-        fast.wait();
 
-        client.sh("pqwg up wg0");
+        let _slow = client.spawn("exec faketime --exclude-monotonic -f -1h pqwg up -f wg0");
+        eventually("it is up", || client.try_sh("ip route get 10.7.0.1").status.success());
         eventually("the server says why", || {
             client.assert_blocked(&server, "10.7.0.1");
             server.peer("wg0").problem == Some(Problem::ClockWentBack)

@@ -9,11 +9,12 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread;
 
+use pqwg_config::History;
 use pqwg_proto::IpNet;
 use tokio::io::Interest;
 use tokio::runtime::Runtime;
 
-use crate::control::{Control, Message};
+use crate::control::{Chronicle, Control, Message};
 use crate::privileged::ExtraEntropy;
 pub use crate::privileged::{InProcess, Pending, Privileged};
 pub use crate::sys::Framing;
@@ -43,6 +44,7 @@ pub struct Parts {
     pub(crate) owns_sockets: bool,
     pub(crate) application: Option<data::Application>,
     pub(crate) entropy: Option<Arc<ExtraEntropy>>,
+    pub(crate) chronicle: Chronicle,
     pub(crate) privileged: Arc<dyn Privileged>,
 }
 
@@ -131,8 +133,14 @@ impl Parts {
             owns_sockets: true,
             application,
             entropy: None,
+            chronicle: Chronicle::default(),
             privileged,
         }
+    }
+
+    /// Starts from `history`, and calls `save` when more has happened that should outlast a restart.
+    pub fn keep_history(&mut self, history: History, save: impl Fn(&History) + Send + 'static) {
+        self.chronicle = Chronicle::new(history, Box::new(save));
     }
 
     /// Starts the threads. From here on the tunnel opens nothing but through its [`Privileged`].

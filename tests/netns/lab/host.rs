@@ -21,7 +21,7 @@ use super::eventually;
 /// Where scripts and relative paths start.
 const HOME: &str = "/run/home";
 
-/// A network stack with a /run and an /etc of its own. `pqwg` is in its PATH, by way of /run/bin,
+/// A network stack with a /run, an /etc and a state folder of its own. `pqwg` is in its PATH, by way of /run/bin,
 /// and it has no DNS manager.
 pub struct Host {
     pub name: String,
@@ -264,8 +264,8 @@ fn shell(script: &str) -> Command {
     command
 }
 
-/// Covers /run and /etc in the calling thread's new mount namespace. The new /etc starts as links to
-/// a read-only view of the real one.
+/// Covers /run, /etc and /var/lib in the calling thread's new mount namespace. The last two start as
+/// links to the real ones' entries, which for /etc are read-only.
 fn furnish() {
     let binary = env::var("PQWG_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_pqwg").into());
     let binary = File::open(binary).unwrap();
@@ -273,11 +273,19 @@ fn furnish() {
         mount(Some("tmpfs"), target, Some("tmpfs"), MsFlags::empty(), Some("mode=755")).unwrap()
     };
     tmpfs("/run");
-    for directory in [HOME, "/run/bin", "/run/etc", "/run/tmp"] {
+    for directory in [HOME, "/run/bin", "/run/etc", "/run/lib", "/run/tmp"] {
         fs::create_dir(directory).unwrap();
     }
     File::create("/run/bin/pqwg").unwrap();
     bind(format!("/proc/self/fd/{}", binary.as_raw_fd()), "/run/bin/pqwg");
+
+    bind("/var/lib", "/run/lib");
+    tmpfs("/var/lib");
+    for entry in fs::read_dir("/run/lib").unwrap().map(Result::unwrap) {
+        if !entry.file_name().as_encoded_bytes().starts_with(b"pqwg") {
+            symlink(entry.path(), Path::new("/var/lib").join(entry.file_name())).unwrap();
+        }
+    }
 
     bind("/etc", "/run/etc");
     // A user namespace may refuse this, but has no right to write there anyway.

@@ -141,7 +141,7 @@ impl Node {
     fn start(stage: &dyn Stage, side: Side, run_dir: &Path) -> Result<Self> {
         let mut command = daemon::command()?;
         command.args(["-f", "--tethered", "--mtu", &MTU.to_string(), side.name()]);
-        command.env("PQWG_RUN_DIR", run_dir).env("PQWG_LOG", "error");
+        command.env("PQWG_RUN_DIR", run_dir).env("PQWG_STATE_DIR", "off").env("PQWG_LOG", "error");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = stage.spawn(side, &mut command)?;
         let socket = run_dir.join(side.name()).with_extension("sock");

@@ -127,6 +127,8 @@ impl Page {
         self.row("allowed ips", fields::allowed_ips(peer, ", "));
         if let Some(time) = peer.latest_handshake {
             self.row("latest handshake", ago(time, self.view.now));
+        } else if let Some(time) = peer.last_seen {
+            self.row("last seen", ago(Duration::from_secs(time), self.view.now));
         }
         match peer.latest_export {
             Some(time) => self.row("exported key", ago(Duration::from_secs(time), self.view.now)),

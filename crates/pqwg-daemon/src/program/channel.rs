@@ -16,6 +16,8 @@ use super::confinement::Safeguard;
 /// The most bytes in a message. Longer texts are cut to fit.
 pub const MAX_MESSAGE: usize = 4096;
 const MAX_TEXT: usize = 2048;
+/// The most bytes of a state file in one message.
+pub(super) const MAX_PIECE: usize = MAX_MESSAGE - 1;
 
 /// Stands for an errand that the operator's settings call for. It means nothing by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,11 +36,15 @@ pub enum Report {
     Export(Ticket, PresharedKey),
     /// It made the system call with this number, and so is ending.
     Forbidden(u32),
+    /// A piece of a new state file. An empty one ends it.
+    History(Vec<u8>),
 }
 
 /// All that the supervisor says.
 pub(super) enum Order {
-    /// The first. It carries the packet device's queues, and then the UDP sockets.
+    /// A piece of the state file. Only these come before `Start`.
+    History(Vec<u8>),
+    /// It carries the packet device's queues, and then the UDP sockets.
     Start(Start),
     /// It carries a connection on which to serve the control socket's protocol.
     Serve,
@@ -80,6 +86,7 @@ impl Report {
                 Writer::new(4).put(ticket.0.to_le_bytes()).put(key.as_bytes()).frame()
             }
             Self::Forbidden(call) => Writer::new(Self::FORBIDDEN).put(call.to_le_bytes()).frame(),
+            Self::History(piece) => Writer::new(5).put(piece).frame(),
         }
     }
 
@@ -102,6 +109,7 @@ impl Report {
                 PresharedKey::from_bytes(fields.take()?),
             ),
             Self::FORBIDDEN => Self::Forbidden(fields.number()?),
+            5 => Self::History(std::mem::take(&mut fields.0).into()),
             _ => return Err(Malformed),
         };
         fields.0.is_empty().then_some(report).ok_or(Malformed)
@@ -135,6 +143,7 @@ impl Order {
                 Writer::new(5).text(&prefix.map(|it| it.to_string()).unwrap_or_default())
             }
             Self::Stop => Writer::new(6),
+            Self::History(piece) => Writer::new(7).put(piece),
         }
         .frame()
     }
@@ -160,6 +169,7 @@ impl Order {
             4 => Self::Notify(Event::Mtu(u16::from_le_bytes(fields.take()?))),
             5 => Self::Notify(Event::RoutesChanged(fields.text()?.parse().ok())),
             6 => Self::Stop,
+            7 => Self::History(fields.0.into()),
             _ => return Err(Malformed),
         })
     }

@@ -29,8 +29,8 @@ pub use args::Args;
 #[cfg(target_os = "linux")]
 pub(crate) use channel::Report;
 pub use foreground::Foreground;
-use pqwg_config::Mode;
 use pqwg_config::config::{self, Config};
+use pqwg_config::{History, Mode};
 use pqwg_tunnel::Tunnel;
 use pqwg_tunnel::parts::Parts;
 
@@ -153,7 +153,8 @@ fn start(args: Args, on_ready: impl FnOnce()) -> Result<ExitCode, Error> {
     };
     let request = config.map(|config| config.to_request(Mode::Merge));
     let lookups = pqwg_host::Lookups::new(&args.interface);
-    supervisor::run(Launch { lookups, parts, account, request, socket }, || {
+    let state_path = History::path(&args.interface).map(std::path::absolute).transpose()?;
+    supervisor::run(Launch { lookups, parts, account, request, socket, state_path }, || {
         on_ready();
         parent.map_or(Ok(()), |parent| parent.release().map(|()| logger::switch_to_syslog()))
     })?;

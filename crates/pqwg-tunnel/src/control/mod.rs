@@ -3,6 +3,7 @@
 
 mod apply;
 mod audit;
+mod chronicle;
 mod export;
 mod handle;
 mod metrics;
@@ -26,6 +27,7 @@ use pqwg_proto::{Device, Fingerprint, Outcome, Output, Transmit};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
+pub(crate) use chronicle::Chronicle;
 pub(crate) use handle::{Handle, Message};
 pub(crate) use websockets::WebSocketNews;
 
@@ -57,6 +59,7 @@ pub(crate) struct Control {
     port_move: PortMove,
     metrics: Metrics,
     route_changes: RouteChanges,
+    chronicle: Chronicle,
     privileged: Arc<dyn Privileged>,
     owns_socket: bool,
     offload: bool,
@@ -96,6 +99,7 @@ impl Control {
             }
             bytes
         });
+        parts.chronicle.recall(&mut device);
         let wakeup = Arc::new(Wakeup::default());
         device.set_waker(Waker::from(wakeup.clone()));
         let data = device.data_plane().clone();
@@ -133,6 +137,7 @@ impl Control {
             port_move: PortMove::default(),
             metrics: Metrics::default(),
             route_changes: RouteChanges::default(),
+            chronicle: parts.chronicle,
             privileged,
             owns_socket: parts.owns_sockets,
             offload: options.offload,
@@ -169,6 +174,7 @@ impl Control {
                     let Ok(outcome) = outcome else { return };
                     self.device.complete(sys::now(), outcome);
                 }
+                () = self.chronicle.is_due() => self.save_history(),
                 () = self.metrics.serve(&self.handle) => {}
                 message = self.messages.recv() => match message {
                     Some(Message::Apply(request, reply)) if self.port_move.awaits(&request) => reply(self.move_port()),
@@ -194,6 +200,11 @@ impl Control {
         for transmit in self.device.goodbye(sys::now()) {
             self.handle_output(Output::Transmit(transmit));
         }
+        self.save_history();
+    }
+
+    fn save_history(&mut self) {
+        self.chronicle.save(&self.device, |peer| self.peers.contains_key(peer));
     }
 
     /// Sends what the device has to send and starts its jobs. Returns false if a turn was not enough.
@@ -225,6 +236,7 @@ impl Control {
     }
 
     fn handle_output(&mut self, output: Output) {
+        self.chronicle.note(&output, &self.device);
         match output {
             Output::Transmit(Transmit { websocket: Some(id), datagram, .. }) => {
                 self.workers.mailboxes().send_urgent(self.device.data_plane(), id, datagram);

@@ -7,17 +7,19 @@ mod log_budget;
 mod process;
 mod relay;
 mod reply;
+mod state_file;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Instant;
 
 use log::Level;
-use pqwg_config::Request;
+use pqwg_config::{History, Request};
 use pqwg_host::Lookups;
 use pqwg_tunnel::parts::{self, Event, InProcess, Parts};
 use tokio::io::AsyncReadExt;
@@ -37,6 +39,7 @@ use self::process::{EXIT_PATIENCE, WorkerProcess};
 use self::reply::Forged;
 #[cfg(feature = "testing")]
 pub use self::reply::StatusCheck;
+use self::state_file::StateFile;
 use super::channel::{self, Order, Report, Start, Ticket};
 use super::confinement::{Confinement, Safeguard};
 use super::socket::ControlSocket;
@@ -54,6 +57,7 @@ pub(super) struct Launch {
     /// The first request, from `--config`.
     pub(super) request: Option<Request>,
     pub(super) socket: ControlSocket,
+    pub(super) state_path: Option<PathBuf>,
 }
 
 struct Supervisor {
@@ -85,7 +89,8 @@ pub(super) fn run(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> 
 }
 
 async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-    let Launch { lookups, mut parts, account, request, mut socket } = launch;
+    let Launch { lookups, mut parts, account, request, mut socket, state_path } = launch;
+    let (mut state_file, history) = StateFile::open(state_path);
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut worker, channel) = WorkerProcess::spawn().map_err(WorkerFailure::Start)?;
@@ -95,7 +100,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     spawn_local(process::write_orders(channel, unsent));
     let (supervisor, watch) =
         (Rc::new(Supervisor::new(orders, &parts, lookups)?), parts.watch.take());
-    supervisor.start_worker(parts, &account).await;
+    supervisor.start_worker(parts, &account, history).await;
     if let Some(watch) = watch {
         let supervisor = supervisor.clone();
         spawn_local(async move { watch.follow(|event| supervisor.notify(event)).await });
@@ -130,7 +135,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
         Ok(())
     };
     let listen = async {
-        supervisor.take_reports(reports, &account).await?;
+        supervisor.take_reports(reports, &account, &mut state_file).await?;
         worker.wait().await
     };
     let result = tokio::select! {
@@ -144,6 +149,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     }
     drop((supervisor.sockets.take(), supervisor.proposed_sockets.take()));
     worker.kill().await;
+    state_file.close().await;
     result
 }
 
@@ -180,7 +186,10 @@ impl Supervisor {
         self.order(Order::Notify(event), vec![]).await;
     }
 
-    async fn start_worker(&self, parts: Parts, account: &Account) {
+    async fn start_worker(&self, parts: Parts, account: &Account, history: History) {
+        for piece in history.to_string().as_bytes().chunks(channel::MAX_PIECE) {
+            self.order(Order::History(piece.into()), vec![]).await;
+        }
         let start = Start {
             log: log::max_level(),
             ids: account.ids,
@@ -197,6 +206,7 @@ impl Supervisor {
         self: &Rc<Self>,
         mut reports: OwnedReadHalf,
         account: &Account,
+        state_file: &mut StateFile,
     ) -> Result<(), WorkerFailure> {
         let mut budget = LogBudget::default();
         // No buffer stands before it, so that no copy of an exported key stays behind.
@@ -221,6 +231,7 @@ impl Supervisor {
                 Report::Log(level, text) => log::log!(level, "{text}"),
                 Report::Ask(ticket) => self.answer(ticket, None).await,
                 Report::Export(ticket, key) => self.answer(ticket, Some(key)).await,
+                Report::History(piece) => state_file.take(&piece)?,
                 Report::Forbidden(call) => return Err(WorkerFailure::Forbidden(Some(call))),
             }
         }

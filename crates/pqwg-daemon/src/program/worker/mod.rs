@@ -16,6 +16,7 @@ use std::thread;
 use log::{Level, Log, Metadata, Record};
 use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
+use pqwg_config::History;
 use pqwg_tunnel::Tunnel;
 use pqwg_tunnel::parts::Parts;
 use zeroize::Zeroizing;
@@ -54,8 +55,13 @@ fn work() -> Result<(), Failure> {
     // Whoever signals every process of the daemon wants the orderly stop that the supervisor makes.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
     std::env::set_current_dir("/")?;
-    let (Order::Start(start), mut queues) = next_order()? else {
-        return Err(channel::Malformed.into());
+    let mut history = Vec::new();
+    let (start, mut queues) = loop {
+        match next_order()? {
+            (Order::History(piece), _) => history.extend(piece),
+            (Order::Start(start), descriptors) => break (start, descriptors),
+            _ => return Err(channel::Malformed.into()),
+        }
     };
     log::set_max_level(start.log);
     let sockets = queues.split_off(start.queues.min(queues.len()));
@@ -72,7 +78,13 @@ fn work() -> Result<(), Failure> {
 
     let remote = Arc::new(Remote::default());
     let sockets = sockets.into_iter().map(UdpSocket::from).collect();
-    let parts = Parts::new(queues, start.framing, sockets, start.options, remote.clone());
+    let mut parts = Parts::new(queues, start.framing, sockets, start.options, remote.clone());
+    parts.keep_history(History::decode(&String::from_utf8(history)?).0, |history| {
+        let text = history.to_string();
+        for piece in text.as_bytes().chunks(channel::MAX_PIECE).chain([&[][..]]) {
+            report(&Report::History(piece.into()));
+        }
+    });
     let tunnel = Arc::new(parts.start()?);
     report(&Report::Ready(missing));
 
@@ -102,7 +114,7 @@ fn take_orders(tunnel: &Arc<Tunnel>, remote: &Remote) -> Result<(), Failure> {
             (Order::Answer(ticket, answer), sockets) => remote.deliver(ticket, answer, sockets),
             (Order::Notify(event), _) => tunnel.notify(event),
             (Order::Stop, _) => tunnel.stop(),
-            (Order::Start(_), _) => return Err(channel::Malformed.into()),
+            (Order::Start(_) | Order::History(_), _) => return Err(channel::Malformed.into()),
         }
     }
 }
