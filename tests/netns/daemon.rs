@@ -3,6 +3,7 @@
 mod clocks;
 mod memory;
 mod neighbours;
+mod stalls;
 mod worker;
 
 use std::io::Write;

@@ -116,11 +116,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
-    if error.downcast_ref().is_none_or(|error: &ClosedOutput| !error.is_broken_pipe()) {
+    let result = run(Command::parse());
+    if let Err(error) = &result
+        && error.downcast_ref().is_none_or(|error: &ClosedOutput| !error.is_broken_pipe())
+    {
         sys::say(format_args!("{error:#}"));
     }
-    ExitCode::FAILURE
+    pqwg_log::flush();
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn run(command: Command) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The clock, randomness and private files.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
@@ -18,6 +18,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     if let Err(error) = getrandom::fill(&mut bytes) {
         say(format_args!("the system has no randomness: {error}"));
+        pqwg_log::flush();
         std::process::exit(1);
     }
     bytes
@@ -25,7 +26,7 @@ pub fn random<const N: usize>() -> [u8; N] {
 
 /// Unlike `eprintln!`, it survives a full disk or a closed pipe.
 pub fn say(message: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("pqwg-broker: {message}\n").as_bytes());
+    pqwg_log::say(format_args!("pqwg-broker: {message}"));
 }
 
 /// Makes a folder, or closes an empty one that is there, to all but its owner.

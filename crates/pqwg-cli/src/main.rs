@@ -191,9 +191,11 @@ fn main() -> ExitCode {
     if let Some(code) = pqwg_daemon::program::run_if_worker() {
         return code;
     }
-    match Cli::try_parse().map(|cli| run(cli.command)) {
+    let code = match Cli::try_parse().map(|cli| run(cli.command)) {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => output::report(&error),
         Err(usage) => output::report_usage(&usage),
-    }
+    };
+    pqwg_log::flush();
+    code
 }

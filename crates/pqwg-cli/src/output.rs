@@ -37,7 +37,7 @@ pub(crate) fn line(text: impl Display) -> Result<()> {
 
 /// Tells the user something on standard error, which leaves standard output to the result.
 pub(crate) fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    pqwg_log::say(text);
 }
 
 pub(crate) fn warn(text: impl Display) {

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use pqwg_log::Limiter;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -21,9 +22,6 @@ pub(crate) const GREETING_LIMIT: Duration = Duration::from_secs(10);
 /// Clients that have a connection in the tunnel leave as many places for those that ask for one.
 const MAX_CLIENTS: usize = 2 * MAX_CONNECTIONS;
 
-/// The most warnings in one period.
-const LOG_LIMIT: (u32, Duration) = (20, Duration::from_secs(10));
-
 /// The wait after a failure to accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -31,8 +29,7 @@ pub(crate) struct Server {
     pub(crate) dialer: Dialer,
     pub(crate) password: Option<Password>,
     clients: Arc<Semaphore>,
-    /// When this period of the log began, and its warnings so far.
-    warnings: Mutex<(Instant, u32)>,
+    warnings: Mutex<Limiter>,
 }
 
 /// Returns the listener with the port that it got.
@@ -51,7 +48,12 @@ pub(crate) fn bind(listener: Listener) -> Result<(Listener, TcpListener), Error>
 impl Server {
     pub(crate) fn new(dialer: Dialer, password: Option<Password>) -> Arc<Self> {
         let clients = Arc::new(Semaphore::new(MAX_CLIENTS));
-        Arc::new(Self { dialer, password, clients, warnings: Mutex::new((Instant::now(), 0)) })
+        Arc::new(Self {
+            dialer,
+            password,
+            clients,
+            warnings: Limiter::new("too many warnings to log").into(),
+        })
     }
 
     pub(crate) fn spawn(
@@ -74,12 +76,7 @@ impl Server {
     }
 
     pub(crate) fn warn(&self, message: impl Display) {
-        let mut warnings = self.warnings.lock();
-        if warnings.0.elapsed() > LOG_LIMIT.1 {
-            *warnings = (Instant::now(), 0);
-        }
-        warnings.1 = warnings.1.saturating_add(1);
-        if warnings.1 <= LOG_LIMIT.0 {
+        if self.warnings.lock().allow() {
             log::warn!("{message}");
         }
     }

@@ -50,6 +50,7 @@ pub fn serve(folder: &Path, address: SocketAddr) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = listen(address).with_context(|| format!("cannot listen on {address}"))?;
         sys::become_owner(folder)?;
+        pqwg_log::start();
         let (_lock, store) = (store::lock(folder)?, Store::open(folder)?);
         let (seed, pin) = store.identity()?;
         let (clerk, joins) = (Clerk::start(store), Joins::new(seed)?);

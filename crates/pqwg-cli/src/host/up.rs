@@ -34,6 +34,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn up(args: &Args) -> Result<()> {
+    if args.foreground {
+        pqwg_log::start();
+    }
     start(args)?;
     let name = &args.interface.target.name;
     args.wait.map_or(Ok(()), |timeout| health::wait_until_working(name, timeout))

@@ -98,6 +98,8 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         /// Where the latest handshake came from that was for none of our keys. Anyone can forge that.
         [] wrong_key_from: Optional<SocketAddr> = state::<SocketAddr>()
             .shown_as("wrong key or suite", |source| format!("latest from {source} (unverified)"));
+        /// Lines that were lost because nobody read the log.
+        [] dropped_log_lines: One<u64> = state().json_literal().shown("dropped log lines");
         /// The user that handles packets, unless the tunnel is embedded.
         [] worker_user: Optional<String> = state().shown("worker user");
         /// The confinement that could not be had: `own_user`, `seccomp` or `landlock`.

@@ -43,6 +43,7 @@ impl Parent {
         let mut parent = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         std::env::set_current_dir("/")?;
         let null = File::options().read(true).write(true).open("/dev/null")?;
+        pqwg_log::flush();
         unistd::dup2_stdin(&null)?;
         unistd::dup2_stdout(&null)?;
         unistd::dup2_stderr(&null)?;

@@ -29,6 +29,7 @@ impl Foreground {
     pub fn new(name: &str, log: LevelFilter) -> io::Result<Self> {
         pqwg_control::validate_interface_name(name).map_err(io::Error::other)?;
         logger::start(name, log);
+        pqwg_log::start();
         super::abort_on_panic();
         sys::forbid_dumps()?;
         sys::allow_many_descriptors();
@@ -70,6 +71,7 @@ impl Foreground {
                 () = control => {}
             }
         });
+        pqwg_log::flush();
     }
 }
 

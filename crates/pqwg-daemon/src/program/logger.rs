@@ -1,7 +1,6 @@
 //! The log: standard error, or syslog once in the background.
 
 use std::fmt::Display;
-use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
@@ -14,7 +13,9 @@ struct Logger {
     interface: String,
 }
 
+/// Lines wait for [`pqwg_log::start`].
 pub(super) fn start(interface: &str, level: LevelFilter) {
+    pqwg_log::hold();
     if log::set_logger(Box::leak(Box::new(Logger { interface: interface.into() }))).is_ok() {
         log::set_max_level(level);
     }
@@ -31,10 +32,9 @@ pub(super) fn fatal(error: &dyn Display) {
 
 fn write(level: Level, line: String) {
     if USES_SYSLOG.load(Relaxed) {
-        sys::syslog(level, line);
+        pqwg_log::send(sys::syslog, level, line);
     } else {
-        // A log that cannot be written must not stop the tunnel.
-        let _ = io::stderr().write_all((line + "\n").as_bytes());
+        pqwg_log::say(line);
     }
 }
 

@@ -88,10 +88,12 @@ pub fn run(args: Args, on_ready: impl FnOnce()) -> ExitCode {
     }
     logger::start(&args.interface, args.log);
     abort_on_panic();
-    start(args, on_ready).unwrap_or_else(|error| {
+    let code = start(args, on_ready).unwrap_or_else(|error| {
         logger::fatal(&error);
         ExitCode::FAILURE
-    })
+    });
+    pqwg_log::flush();
+    code
 }
 
 /// Runs the worker, if this process was started as one. [`run`] does so too, but a program that
@@ -104,6 +106,7 @@ pub fn run_if_worker() -> Option<ExitCode> {
 fn abort_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         logger::fatal(panic);
+        pqwg_log::flush();
         std::process::abort();
     }));
 }

@@ -23,6 +23,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use pqwg_config::change::State;
+use pqwg_log::Limiter;
 use pqwg_proto::{Device, Fingerprint, Outcome, Output, Transmit};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -34,7 +35,6 @@ pub(crate) use websockets::WebSocketNews;
 use self::metrics::Metrics;
 use self::peer::Peer;
 use self::port::PortMove;
-use self::report::LogLimiter;
 use self::resolve::Resolver;
 use self::routes::RouteChanges;
 use crate::data::{self, Sockets, Workers};
@@ -70,7 +70,7 @@ pub(crate) struct Control {
     /// Dropped after the workers and sockets, since its closing says that they are gone.
     messages: mpsc::UnboundedReceiver<Message>,
     wakeup: Arc<Wakeup>,
-    log_limiter: LogLimiter,
+    log_limiter: Limiter,
     logged_port: Option<u16>,
 }
 
@@ -146,7 +146,7 @@ impl Control {
             handle: handle.clone(),
             messages,
             wakeup,
-            log_limiter: LogLimiter::default(),
+            log_limiter: Limiter::new("too many events to log; `pqwg show` has the state of each peer"),
             logged_port: None,
         };
         Ok((control, handle))

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::time::Duration;
 
 use log::Level;
 use pqwg_config::{PeerStatus, Problem, Status};
@@ -13,29 +12,7 @@ use super::Control;
 use super::peer::Peer;
 use crate::sys;
 
-const LOG_WINDOW: Duration = Duration::from_secs(10);
-const LINES_PER_WINDOW: u32 = 20;
 const PEERS_PER_TURN: usize = 1024;
-
-/// Bounds the lines that anything from the network can cause.
-#[derive(Default)]
-pub(super) struct LogLimiter {
-    window_ends: Duration,
-    lines: u32,
-}
-
-impl LogLimiter {
-    fn allow(&mut self, now: Duration) -> bool {
-        if now >= self.window_ends {
-            *self = Self { window_ends: now + LOG_WINDOW, lines: 0 };
-        }
-        self.lines = self.lines.saturating_add(1);
-        if self.lines == LINES_PER_WINDOW + 1 {
-            log::warn!("too many events to log; `pqwg show` has the state of each peer");
-        }
-        self.lines <= LINES_PER_WINDOW
-    }
-}
 
 impl Control {
     pub(super) fn note_established(&mut self, id: Fingerprint) {
@@ -89,7 +66,7 @@ impl Control {
 
     pub(super) fn log_peer(&mut self, level: Level, id: Fingerprint, message: fmt::Arguments) {
         if let Some(peer) = self.peers.get(&id).filter(|_| log::log_enabled!(level))
-            && self.log_limiter.allow(sys::now().monotonic)
+            && self.log_limiter.allow()
         {
             log::log!(level, "peer {}: {message}", peer.label());
         }
@@ -197,19 +174,5 @@ fn problem_of(trouble: Trouble) -> Option<Problem> {
         Trouble::RoutingLoop => Some(Problem::RoutingLoop),
         Trouble::NoAnswer(attempts) => Some(Problem::NoAnswer(attempts)),
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_of_events_makes_twenty_lines_in_ten_seconds() {
-        let mut limiter = LogLimiter::default();
-        assert_eq!(
-            (0..30_000).filter(|&millis| limiter.allow(Duration::from_millis(millis))).count(),
-            60
-        );
     }
 }

@@ -3,7 +3,6 @@
 mod account;
 mod errands;
 mod grants;
-mod log_budget;
 mod process;
 mod relay;
 mod reply;
@@ -16,11 +15,12 @@ use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
 use log::Level;
 use pqwg_config::{History, Request};
 use pqwg_host::Lookups;
+use pqwg_log::Limiter;
 use pqwg_tunnel::parts::{self, Event, InProcess, Parts};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::OwnedReadHalf;
@@ -33,7 +33,6 @@ use zeroize::Zeroizing;
 pub(super) use self::account::Account;
 use self::errands::Running;
 pub use self::grants::{Grants, Proposal};
-use self::log_budget::LogBudget;
 pub(super) use self::process::WorkerFailure;
 use self::process::{EXIT_PATIENCE, WorkerProcess};
 use self::reply::Forged;
@@ -95,6 +94,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut worker, channel) = WorkerProcess::spawn().map_err(WorkerFailure::Start)?;
     sys::drop_privileges()?;
+    pqwg_log::start();
 
     let ((reports, channel), (orders, unsent)) = (channel.into_split(), mpsc::channel(MAX_ORDERS));
     spawn_local(process::write_orders(channel, unsent));
@@ -111,6 +111,8 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
         if let Some(request) = request {
             relay::apply(&supervisor, request).await?;
         }
+        // Whoever started us sees what the start had to say.
+        pqwg_log::flush();
         // It outlives the worker, so that whoever finds nobody listening can have the device and the port.
         spawn_local(relay::accept_clients(socket.publish()?, supervisor.clone()));
         on_ready()?;
@@ -208,7 +210,9 @@ impl Supervisor {
         account: &Account,
         state_file: &mut StateFile,
     ) -> Result<(), WorkerFailure> {
-        let mut budget = LogBudget::default();
+        // A captured worker must not fill the disk. An honest one logs in bursts, so the window is long.
+        let notice = "the worker logs too much, so its lines are left out for up to 100s";
+        let mut limiter = Limiter::with_rate(10_000, Duration::from_secs(100), notice);
         // No buffer stands before it, so that no copy of an exported key stays behind.
         while let Ok(header) = reports.read_u16_le().await {
             let mut message = Zeroizing::new(vec![0; channel::message_len(header.to_le_bytes())?]);
@@ -226,7 +230,7 @@ impl Supervisor {
                     }
                     self.ready.notify_one();
                 }
-                Report::Log(..) if !budget.allow(Instant::now()) => {}
+                Report::Log(..) if !limiter.allow() => {}
                 Report::Log(Level::Error, text) => logger::fatal(&text),
                 Report::Log(level, text) => log::log!(level, "{text}"),
                 Report::Ask(ticket) => self.answer(ticket, None).await,

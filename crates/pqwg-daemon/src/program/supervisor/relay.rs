@@ -163,7 +163,12 @@ impl<'a> Relay<'a> {
             self.vouch(status.check(&grants, &line))?;
             checked.push(&*line);
             // After the first line, which names the dialect.
-            confinement.take().inspect(|lines| checked.push(lines.as_bytes()));
+            if let Some(lines) = confinement.take() {
+                checked.push(lines.as_bytes());
+                if let count @ 1.. = pqwg_log::dropped() {
+                    writeln!(checked, "dropped_log_lines={count}");
+                }
+            }
             if *line == *b"\n" {
                 return write(client, &checked).await;
             }

@@ -60,7 +60,8 @@ fn answer_all(mut connection: &UnixStream, tunnel: &Tunnel) -> io::Result<()> {
 }
 
 fn send_status(mut connection: &UnixStream, tunnel: &Tunnel, public_keys: bool) -> io::Result<()> {
-    let status = tunnel.status().map_err(io::Error::other)?;
+    let mut status = tunnel.status().map_err(io::Error::other)?;
+    status.dropped_log_lines = pqwg_log::dropped();
     let mut unsent = SecretBuffer::default();
     for chunk in uapi::encode_status(&status, public_keys) {
         unsent.push(&*chunk);
