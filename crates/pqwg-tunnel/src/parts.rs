@@ -70,6 +70,8 @@ pub enum Event {
     Mtu(u16),
     /// The way to these addresses, or to any, may have changed.
     RoutesChanged(Option<IpNet>),
+    /// This virtual machine was restored or cloned, so its sessions are not its own.
+    Restored,
 }
 
 /// The source of a tunnel's [`Event`]s.

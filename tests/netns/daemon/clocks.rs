@@ -1,5 +1,7 @@
 //! The state file, wrong clocks, and machines that are restored.
 
+use std::fs::File;
+use std::io::Write;
 use std::time::UNIX_EPOCH;
 
 use nix::sys::signal::Signal;
@@ -45,7 +47,11 @@ fn who_was_seen_on_which_key_outlasts_a_crash_and_a_stop() {
         stop(client);
 
         let new = Keys::default();
-        server.edit("wg0", "PrivateKey", &format!("PrivateKey = {}\nPreviousPrivateKey", new.private));
+        server.edit(
+            "wg0",
+            "PrivateKey",
+            &format!("PrivateKey = {}\nPreviousPrivateKey", new.private),
+        );
         let _server = server.start(1, "");
         assert_eq!(seen(), (0, time, false, true));
         assert_has(server.sh("pqwg show wg0"), "last seen: ");
@@ -130,5 +136,22 @@ fn a_client_connects_after_its_clock_was_ahead_or_went_back() {
         connect("-30d");
         connect("-60d");
         assert_eq!(server.drops(DropReason::OldTimestamp), 0);
+    });
+}
+
+#[test]
+fn sessions_are_renewed_when_the_kernel_says_that_the_machine_was_restored() {
+    lab::run(&[], || {
+        let tunnel = Tunnel::default();
+        let Tunnel { server, client, .. } = &tunnel;
+        let driver = "/sys/bus/platform/drivers/vmgenid";
+        server.sh(format!("mkdir -p {driver}; ln -s / {driver}/VMGENCTR:00"));
+        server.sh("mkfifo kmsg; mount --bind kmsg /dev/kmsg");
+        let mut log = server.enter(|| File::options().read(true).write(true).open("kmsg")).unwrap();
+        let _daemons = tunnel.start("", "");
+        assert_eq!(client.peer("wg0").handshakes, 1);
+        log.write_all(b"5,1,2,-;random: crng reseeded due to virtual machine fork\n").unwrap();
+        eventually("the server calls", || client.peer("wg0").handshakes == 2);
+        client.ping("10.7.0.1");
     });
 }

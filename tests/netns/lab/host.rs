@@ -279,6 +279,11 @@ fn furnish() {
     File::create("/run/bin/pqwg").unwrap();
     bind(format!("/proc/self/fd/{}", binary.as_raw_fd()), "/run/bin/pqwg");
 
+    // With no generation id in sight, no daemon reads the real kernel's log.
+    if Path::new("/sys/bus").exists() {
+        tmpfs("/sys/bus");
+    }
+
     bind("/var/lib", "/run/lib");
     tmpfs("/var/lib");
     for entry in fs::read_dir("/run/lib").unwrap().map(Result::unwrap) {

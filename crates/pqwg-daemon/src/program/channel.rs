@@ -144,6 +144,7 @@ impl Order {
             }
             Self::Stop => Writer::new(6),
             Self::History(piece) => Writer::new(7).put(piece),
+            Self::Notify(Event::Restored) => Writer::new(8),
         }
         .frame()
     }
@@ -170,6 +171,7 @@ impl Order {
             5 => Self::Notify(Event::RoutesChanged(fields.text()?.parse().ok())),
             6 => Self::Stop,
             7 => Self::History(fields.0.into()),
+            8 => Self::Notify(Event::Restored),
             _ => return Err(Malformed),
         })
     }

@@ -41,6 +41,19 @@ pub(crate) fn program_of(_process: i32) -> Option<String> {
 
 pub(crate) fn release_memory() {}
 
+/// macOS does not say when a virtual machine is restored.
+pub(crate) struct Restores;
+
+impl Restores {
+    pub(crate) fn open() -> Option<Self> {
+        None
+    }
+
+    pub(crate) async fn next(&self) -> bool {
+        false
+    }
+}
+
 /// Becomes readable when a file may have been removed. A socket cannot be opened, so its folder is watched.
 pub(crate) struct RemovalWatch {
     queue: Kqueue,

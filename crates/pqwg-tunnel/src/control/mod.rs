@@ -189,6 +189,7 @@ impl Control {
                     Some(Message::WebSocket(news)) => self.take_websocket_news(news),
                     Some(Message::Notify(Event::Mtu(mtu))) => self.device.data_plane().set_mtu(mtu),
                     Some(Message::Notify(Event::RoutesChanged(prefix))) => self.route_changes.add(prefix),
+                    Some(Message::Notify(Event::Restored)) => self.device.renew_sessions(sys::now()),
                     Some(Message::NetworkChanged) => self.move_to_new_network(),
                     Some(Message::Stop) | None => return self.say_goodbye(),
                 },
@@ -253,6 +254,7 @@ impl Control {
                 self.note_expired(peer);
                 self.withdraw_export(peer);
             }
+            Output::ClockJumped => log::info!("the clock has jumped, so all sessions are renewed"),
             Output::Trouble(peer, trouble) => self.note_trouble(peer, trouble),
             Output::PathChanged(peer) => self.note_path(peer),
             Output::Searching(peer) => self.note_searching(peer),

@@ -93,6 +93,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut worker, channel) = WorkerProcess::spawn().map_err(WorkerFailure::Start)?;
+    let restores = sys::Restores::open();
     sys::drop_privileges()?;
     pqwg_log::start();
 
@@ -104,6 +105,15 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     if let Some(watch) = watch {
         let supervisor = supervisor.clone();
         spawn_local(async move { watch.follow(|event| supervisor.notify(event)).await });
+    }
+    if let Some(restores) = restores {
+        let supervisor = supervisor.clone();
+        spawn_local(async move {
+            while restores.next().await {
+                log::info!("this machine was restored or cloned, so all sessions are renewed");
+                supervisor.notify(Event::Restored).await;
+            }
+        });
     }
 
     let serve = async {

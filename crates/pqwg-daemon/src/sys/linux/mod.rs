@@ -2,6 +2,7 @@
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod filter;
+mod restores;
 mod sandbox;
 
 use std::io;
@@ -12,6 +13,7 @@ use caps::{CapSet, Capability};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use nix::sys::prctl;
 
+pub(crate) use restores::Restores;
 pub(crate) use sandbox::{confine, may_become};
 
 /// Keeps secrets out of core dumps, and out of reach of the user's other processes.
