@@ -61,7 +61,7 @@ fn every_thread_that_handles_packets_has_no_root_id_no_capability_and_a_filter()
         client.ping("10.7.0.1");
         assert_confined_as(worker_of(server.daemon_pid("wg0")), 321);
         let (supervisor, worker) = (daemon.pid(), worker_of(daemon.pid()));
-        assert_confined_as(worker, 65_534);
+        assert_confined_as(worker, client.status("wg0").worker_user.unwrap().parse().unwrap());
         assert_on_every_thread(worker, "CapBnd", NO_CAPABILITY);
         assert_on_every_thread(worker, "Groups", "");
 
@@ -70,6 +70,32 @@ fn every_thread_that_handles_packets_has_no_root_id_no_capability_and_a_filter()
         let has_token = |pid| client.read(format!("/proc/{pid}/environ")).contains("TOKEN=hidden");
         let holdings = |pid| [has(pid, "/tun"), has(pid, "/hosts"), has_token(pid)];
         assert_eq!([supervisor, worker].map(holdings), [[false, true, true], [true, false, false]]);
+    });
+}
+
+#[test]
+fn by_default_the_worker_has_an_id_that_no_user_group_or_process_has() {
+    lab::run(&["root", "setpriv"], || {
+        let host = Host::new("host");
+        let taken = (60_706..61_180).map(|id| ("taken", id));
+        list_users(&host, &taken.chain([("nobody", 65_534)]).collect::<Vec<_>>());
+        host.write("/etc/group", "taken:x:61180:\n");
+        let other = host.spawn("exec setpriv --reuid=61181 sleep 300");
+        eventually("it has its id", || thread_status(other.pid(), "Uid")[0].starts_with("61181"));
+        let names = ["wg0", "wg1", "wg2"];
+        let daemons = names.map(|name| host.daemon(name, ""));
+        let mut users = names.map(|name| host.status(name)).map(|status| {
+            (status.worker_user.unwrap(), status.worker_lacks.contains(&"own_user".into()))
+        });
+        users.sort();
+        let expected = [("61182", false), ("61183", false), ("nobody", true)];
+        assert_eq!(users, expected.map(|(user, is_shared)| (user.to_owned(), is_shared)));
+
+        let signal = |daemon: usize| {
+            format!("setpriv --reuid=65534 sh -c 'kill -0 {}'", worker_of(daemons[daemon].pid()))
+        };
+        assert_has(host.fails(signal(0)), "not permitted");
+        host.sh(signal(2));
     });
 }
 

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, env = "PQWG_ALLOW_CLASSIC", value_parser = switch)]
     pub allow_classic: bool,
 
-    /// Handle packets as this user [default: the file's, or pqwg if that exists, or nobody]
+    /// Handle packets as this user [default: the file's, or pqwg if that exists, or an unused id]
     #[arg(long, value_name = "NAME")]
     pub user: Option<String>,
 

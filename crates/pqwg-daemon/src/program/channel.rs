@@ -2,6 +2,9 @@
 //!
 //! A frame is a length and then a message: one byte for its kind, and its fields. Both ends are the
 //! same executable, so the format has no version. Descriptors travel only toward the worker.
+//!
+//! The worker confirms each order that [may carry any](Order::needs_receipt) with one byte, on a
+//! connection of its own, so that a receipt never waits behind a report.
 
 use std::io;
 use std::net::SocketAddr;
@@ -44,7 +47,7 @@ pub enum Report {
 pub(super) enum Order {
     /// A piece of the state file. Only these come before `Start`.
     History(Vec<u8>),
-    /// It carries the packet device's queues, and then the UDP sockets.
+    /// It carries the packet device's queues, the UDP sockets, and last the connection for receipts.
     Start(Start),
     /// It carries a connection on which to serve the control socket's protocol.
     Serve,
@@ -117,6 +120,11 @@ impl Report {
 }
 
 impl Order {
+    /// By kind, since descriptors for which the worker has no room are lost on the way.
+    pub(super) fn needs_receipt(&self) -> bool {
+        matches!(self, Self::Start(_) | Self::Serve | Self::Answer(_, Ok(_)))
+    }
+
     pub(super) fn encode(&self) -> SecretBuffer {
         match self {
             Self::Start(Start { log, ids, queues, framing, options }) => {

@@ -14,7 +14,7 @@ pub(super) struct Confinement {
 /// One part of the worker's confinement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safeguard {
-    /// It is not root.
+    /// It is not root, nor `nobody` for want of another.
     User,
     /// It can make only the system calls that it needs.
     Seccomp,

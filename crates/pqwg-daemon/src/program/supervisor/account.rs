@@ -1,17 +1,24 @@
 //! Chooses the worker's user.
 
-use nix::unistd::{Uid, User, geteuid};
+use std::collections::BTreeSet;
+use std::fs;
+use std::ops::Range;
+
+use nix::unistd::{Gid, Group, Uid, User, geteuid};
 
 use crate::program::Error;
 use crate::sys;
 
-/// What `nobody` is where there is no list of users, as in a bare container.
+/// Ids that neither `useradd` nor systemd gives out, and that a container of 65,536 ids maps.
+const SPARE: Range<u32> = 60_706..61_184;
+/// The last resort, since any process of that user can signal the worker.
 const NOBODY: u32 = 65_534;
 
 pub(in crate::program) struct Account {
     pub(super) name: String,
     /// The user and group to become, unless the worker keeps ours.
     pub(super) ids: Option<(u32, u32)>,
+    is_last_resort: bool,
 }
 
 impl Account {
@@ -19,8 +26,9 @@ impl Account {
     pub(in crate::program) fn choose(wanted: Option<&String>) -> Result<Self, Error> {
         let Some(wanted) = wanted else {
             let default = || {
-                let listed = ["pqwg", "nobody"].into_iter().filter_map(Self::named);
-                listed.chain([Self::numbered(NOBODY)]).find(Self::is_within_reach)
+                let nobody = || Some(Self { is_last_resort: true, ..Self::numbered(NOBODY) });
+                let choices = [|| Self::named("pqwg"), Self::spare, nobody];
+                choices.into_iter().find_map(|choice| choice().filter(Self::is_within_reach))
             };
             return Ok(geteuid().is_root().then(default).flatten().unwrap_or_else(Self::ours));
         };
@@ -41,8 +49,20 @@ impl Account {
         account.ok_or_else(|| Error::UnknownUser(wanted.into()))
     }
 
-    pub(super) fn is_root(&self) -> bool {
-        self.ids.map_or(geteuid().as_raw(), |(user, _)| user) == 0
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_last_resort || self.ids.map_or(geteuid().as_raw(), |(user, _)| user) == 0
+    }
+
+    /// An id that no user, group or process has. Daemons that start together look in different places.
+    fn spare() -> Option<Self> {
+        let running = running_users();
+        let is_free = |id: &u32| {
+            !running.contains(id)
+                && !matches!(User::from_uid(Uid::from_raw(*id)), Ok(Some(_)))
+                && !matches!(Group::from_gid(Gid::from_raw(*id)), Ok(Some(_)))
+        };
+        let first = std::process::id() as usize % SPARE.len();
+        SPARE.cycle().skip(first).take(SPARE.len()).find(is_free).map(Self::numbered)
     }
 
     fn ours() -> Self {
@@ -55,7 +75,10 @@ impl Account {
 
     fn numbered(id: u32) -> Self {
         let listed = User::from_uid(Uid::from_raw(id)).ok().flatten();
-        listed.map_or_else(|| Self { name: id.to_string(), ids: Some((id, id)) }, Self::from)
+        listed.map_or_else(
+            || Self { name: id.to_string(), ids: Some((id, id)), is_last_resort: false },
+            Self::from,
+        )
     }
 
     fn is_within_reach(&self) -> bool {
@@ -63,8 +86,24 @@ impl Account {
     }
 }
 
+/// As far as there is a /proc that shows them.
+fn running_users() -> BTreeSet<u32> {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let statuses = processes.flat_map(|process| fs::read(process.path().join("status")));
+    let ids = |status: Vec<u8>| {
+        let status = String::from_utf8_lossy(&status);
+        let ids = status.lines().filter_map(|line| line.strip_prefix("Uid:"));
+        ids.flat_map(str::split_whitespace).flat_map(str::parse).collect::<Vec<u32>>()
+    };
+    statuses.flat_map(ids).collect()
+}
+
 impl From<User> for Account {
     fn from(user: User) -> Self {
-        Self { name: user.name, ids: Some((user.uid.as_raw(), user.gid.as_raw())) }
+        Self {
+            name: user.name,
+            ids: Some((user.uid.as_raw(), user.gid.as_raw())),
+            is_last_resort: false,
+        }
     }
 }

@@ -98,10 +98,11 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     pqwg_log::start();
 
     let ((reports, channel), (orders, unsent)) = (channel.into_split(), mpsc::channel(MAX_ORDERS));
-    spawn_local(process::write_orders(channel, unsent));
+    let (receipts, confirmer) = process::pair()?;
+    spawn_local(process::write_orders(channel, receipts, unsent));
     let (supervisor, watch) =
         (Rc::new(Supervisor::new(orders, &parts, lookups)?), parts.watch.take());
-    supervisor.start_worker(parts, &account, history).await;
+    supervisor.start_worker(parts, &account, history, confirmer).await;
     if let Some(watch) = watch {
         let supervisor = supervisor.clone();
         spawn_local(async move { watch.follow(|event| supervisor.notify(event)).await });
@@ -198,7 +199,13 @@ impl Supervisor {
         self.order(Order::Notify(event), vec![]).await;
     }
 
-    async fn start_worker(&self, parts: Parts, account: &Account, history: History) {
+    async fn start_worker(
+        &self,
+        parts: Parts,
+        account: &Account,
+        history: History,
+        confirmer: OwnedFd,
+    ) {
         for piece in history.to_string().as_bytes().chunks(channel::MAX_PIECE) {
             self.order(Order::History(piece.into()), vec![]).await;
         }
@@ -210,7 +217,8 @@ impl Supervisor {
             options: parts.options,
         };
         let sockets = parts.sockets.into_iter().map(OwnedFd::from);
-        self.order(Order::Start(start), parts.queues.into_iter().chain(sockets).collect()).await;
+        let descriptors = parts.queues.into_iter().chain(sockets).chain([confirmer]);
+        self.order(Order::Start(start), descriptors.collect()).await;
     }
 
     /// Returns when the worker closes the channel. A plain read discards any descriptors that it sends.
@@ -231,7 +239,7 @@ impl Supervisor {
             }
             match Report::decode(&message)? {
                 Report::Ready(missing) => {
-                    let user = account.is_root().then_some(Safeguard::User);
+                    let user = account.is_shared().then_some(Safeguard::User);
                     let missing = user.into_iter().chain(missing).collect();
                     let confinement = Confinement { user: account.name.clone(), missing };
                     self.confinement.set(confinement.status_lines()).or(Err(channel::Malformed))?;

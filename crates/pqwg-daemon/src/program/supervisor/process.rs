@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use tokio::io::Interest;
+use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::process::{Child, Command};
@@ -97,6 +97,7 @@ pub(super) fn pair() -> io::Result<(UnixStream, OwnedFd)> {
 /// The only writer of the channel, so that no frame is cut short or mixed with another.
 pub(super) async fn write_orders(
     channel: OwnedWriteHalf,
+    mut receipts: UnixStream,
     mut orders: mpsc::Receiver<(Order, Vec<OwnedFd>)>,
 ) -> io::Result<()> {
     let channel = channel.as_ref();
@@ -107,6 +108,39 @@ pub(super) async fn write_orders(
             let send = || sys::send(channel, &frame[sent..], descriptors);
             sent += channel.async_io(Interest::WRITABLE, send).await?;
         }
+        // macOS flushes a socket that only a message in flight refers to, so ours stay open until then.
+        if order.needs_receipt() {
+            receipts.read_u8().await?;
+        }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[test]
+    fn a_descriptor_stays_open_until_the_worker_confirms_it() {
+        let runtime = pqwg_tunnel::parts::runtime().unwrap();
+        runtime.block_on(async {
+            let ((channel, worker), (receipts, confirmer)) = (pair().unwrap(), pair().unwrap());
+            let (mut other_end, sent) = net::UnixStream::pair().unwrap();
+            let (orders, unsent) = mpsc::channel(1);
+            assert!(orders.try_send((Order::Serve, vec![sent.into()])).is_ok());
+            drop(orders);
+            let writer = tokio::spawn(write_orders(channel.into_split().1, receipts, unsent));
+
+            let take = move || sys::receive(&worker, &mut [0; 3], &mut Vec::new());
+            tokio::task::spawn_blocking(take).await.unwrap().unwrap();
+            other_end.set_nonblocking(true).unwrap();
+            assert_eq!(other_end.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+
+            net::UnixStream::from(confirmer).write_all(&[0]).unwrap();
+            writer.await.unwrap().unwrap();
+            assert_eq!(other_end.read(&mut [0]).unwrap(), 0);
+        });
+    }
 }

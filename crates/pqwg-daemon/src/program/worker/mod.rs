@@ -6,9 +6,10 @@ mod remote;
 mod trespass;
 
 use std::error::Error;
-use std::io;
+use std::io::{self, Write};
 use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
@@ -64,10 +65,12 @@ fn work() -> Result<(), Failure> {
         }
     };
     log::set_max_level(start.log);
+    let receipts = queues.pop().map(UnixStream::from);
     let sockets = queues.split_off(start.queues.min(queues.len()));
-    if sockets.is_empty() {
+    let Some(mut receipts) = receipts.filter(|_| !sockets.is_empty()) else {
         return Err("the worker may not have so many descriptors open".into());
-    }
+    };
+    receipts.write_all(&[0])?;
 
     #[cfg(all(feature = "testing", target_os = "linux"))]
     trespass::attempt("unconfined");
@@ -90,7 +93,7 @@ fn work() -> Result<(), Failure> {
 
     let ordered = tunnel.clone();
     thread::Builder::new().name("pqwg-orders".into()).spawn(move || {
-        let _ = take_orders(&ordered, &remote);
+        let _ = take_orders(&ordered, &remote, receipts);
         // The supervisor is gone or cannot be understood, and the control thread may be waiting for it.
         std::process::exit(1)
     })?;
@@ -99,9 +102,17 @@ fn work() -> Result<(), Failure> {
 }
 
 /// Never waits for anything but the next order, since the supervisor may be waiting for it to read.
-fn take_orders(tunnel: &Arc<Tunnel>, remote: &Remote) -> Result<(), Failure> {
+fn take_orders(
+    tunnel: &Arc<Tunnel>,
+    remote: &Remote,
+    mut receipts: UnixStream,
+) -> Result<(), Failure> {
     loop {
-        match next_order()? {
+        let (order, descriptors) = next_order()?;
+        if order.needs_receipt() {
+            receipts.write_all(&[0])?;
+        }
+        match (order, descriptors) {
             (Order::Serve, connections) => {
                 for connection in connections {
                     let tunnel = tunnel.clone();
