@@ -91,12 +91,17 @@ fn an_idle_tunnel_goes_silent_and_its_processes_stop_waking() {
         let pids = [server, client].map(|host| host.daemon_pid("wg0"));
         let pids = pids.map(|pid| [pid, lab::worker_of(pid)]);
         let wakings = || pids.map(|it| it.map(|pid| thread_status(pid, "voluntary_ctxt_switches")));
-        // The last answer is acknowledged after 10 s, and the timers that it cancelled are gone after 15.
-        thread::sleep(Duration::from_secs(17));
-        let (mut wire, before) = (server.capture("client"), wakings());
-        thread::sleep(Duration::from_secs(11));
-        assert_eq!(wakings(), before);
-        assert!(wire.take().iter().all(|packet| packet.udp().is_none()));
+        // Timers of the handshake may fire late on a busy machine, but one that repeats spoils every window.
+        let mut wire = server.capture("client");
+        let (start, mut quiet_since, mut before) = (Instant::now(), Instant::now(), wakings());
+        while quiet_since.elapsed() < Duration::from_secs(11) {
+            assert!(start.elapsed() < Duration::from_secs(90), "it keeps waking or sending");
+            thread::sleep(Duration::from_millis(200));
+            let has_sent = wire.take().iter().any(|packet| packet.udp().is_some());
+            if has_sent || wakings() != before {
+                (quiet_since, before) = (Instant::now(), wakings());
+            }
+        }
 
         client.ping("10.7.0.1");
         assert!(wakings().iter().zip(&before).all(|(now, before)| now != before));

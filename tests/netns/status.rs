@@ -147,3 +147,34 @@ fn a_client_with_a_wrong_source_or_a_wrong_key_is_named() {
         eventually("it names the sender", || shows("wrong key or suite: latest from 192.0.2.2:"));
     });
 }
+
+#[test]
+fn a_host_that_cannot_send_to_the_endpoint_says_so_and_blames_nobody_else() {
+    lab::run(&[], || {
+        let Tunnel { server, client, .. } = &Tunnel::default();
+        let _daemons = [server.start(1, ""), client.start(2, "")];
+        let cause = || client.try_sh("pqwg health wg0 --timeout 2").stdout;
+        let says = |part| eventually(part, || cause().contains(part));
+        client.sh("ip -4 address flush dev server");
+        says("cannot send: this host has no IPv4 route to 192.0.2.1:51820");
+        assert_has(client.sh("pqwg show wg0 --json"), "\"unreachable\"");
+        client.sh("ip address add 192.0.2.2/24 dev server; ip route add prohibit 192.0.2.1");
+        says("a firewall or rule on this host refuses");
+        client.sh("ip route del prohibit 192.0.2.1");
+        says("server: ok");
+        assert_eq!(client.peer("wg0").problem, None);
+    });
+}
+
+#[test]
+fn a_peer_that_has_not_called_is_a_problem_only_where_it_could_not() {
+    lab::run(&[], || {
+        let Tunnel { server, client, .. } = &Tunnel::default();
+        client.edit("wg0", "Endpoint = 192.0.2.1:51820\n", "");
+        let _daemons = [server.start(1, ""), client.start(2, "")];
+        assert_has(server.try_sh("pqwg health wg0 --timeout 0.1").stdout, "waiting for the peer");
+        server.nudge("10.7.0.2");
+        assert!(!server.sh("pqwg show wg0").contains("problem"));
+        assert_eq!(client.peer("wg0").problem, Some(Problem::NoEndpoint));
+    });
+}

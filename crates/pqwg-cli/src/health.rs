@@ -80,7 +80,7 @@ pub(crate) fn run(args: &Args) -> ExitCode {
 
 /// Returns when every peer that this end can call has answered. Other members of a mesh may be off.
 pub(crate) fn wait_until_working(interface: &str, timeout: Duration) -> Result<()> {
-    let mut client = Client::connect(interface)?;
+    let mut client = Client::connect_with_limit(interface, timeout)?;
     let mut peers = client.status(false)?.peers;
     peers.retain(|peer| peer.configured_endpoint.is_some() || !peer.fallback.is_empty());
     peers.retain(|peer| peer.via.is_none());
@@ -95,7 +95,7 @@ pub(crate) fn wait_until_working(interface: &str, timeout: Duration) -> Result<(
 }
 
 fn ask_and_print(args: &Args) -> Result<bool> {
-    let mut client = Client::connect(&args.interface)?;
+    let mut client = Client::connect_with_limit(&args.interface, args.timeout)?;
     let all = client.status(false)?.peers;
     let named = args.peers.iter().map(|wanted| {
         let is_meant = matcher(wanted);
@@ -127,9 +127,7 @@ fn ask(client: &mut Client, peers: Vec<PeerStatus>, timeout: Duration) -> Result
         if start.elapsed() >= ask_at {
             let mut request = Request::default();
             request.peers = checks.iter().filter(|it| it.is_open()).map(Check::probe).collect();
-            client.apply(&request).context(
-                "cannot ask the peers; if the daemon is older than this pqwg, restart the tunnel",
-            )?;
+            client.apply(&request).context("cannot ask the peers")?;
             ask_at = start.elapsed() + ASK_AGAIN;
         }
         sleep(pause.min(timeout.saturating_sub(start.elapsed())));
@@ -172,6 +170,9 @@ impl Check {
                 "no answer from {endpoint} in {timeout:?}: check the endpoint, firewalls, and \
                  `pqwg show` at the other end"
             ),
+            (None, None) if self.peer.path.is_none() && self.peer.configured_endpoint.is_none() => {
+                "no endpoint: waiting for the peer to connect".into()
+            }
             (None, None) => format!("no answer in {timeout:?}"),
         }
     }

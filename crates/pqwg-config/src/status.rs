@@ -74,8 +74,11 @@ pub enum Problem {
         "no answer to {0} attempts: check the endpoint, firewalls, and `pqwg show` at the other end"
     )]
     NoAnswer(u32),
-    /// There is nowhere to send a handshake.
-    #[error("no endpoint: waiting for the peer to connect")]
+    /// This host refuses to send to any of its addresses, for this reason.
+    #[error("cannot send: {0}")]
+    Unreachable(String),
+    /// There is nowhere to send a handshake, and our own port is a random one.
+    #[error("no endpoint: give it an Endpoint, or this interface a ListenPort for it to call")]
     NoEndpoint,
     /// The time in its `Expires` has come.
     #[error("expired: it is cut off until its Expires is moved or removed")]

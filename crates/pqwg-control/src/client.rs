@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use pqwg_config::config::{Cause, LineReader, SecretBuffer};
 use pqwg_config::uapi::{ReplyLine, StatusDecoder, encode_request};
 use pqwg_config::{Request, Status};
 use pqwg_proto::{Protocol, PublicKey};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, LIMIT};
 use crate::folder::{self, BadInterfaceName};
 
 /// From this many bytes of keys, asking which the daemon has is cheaper than sending them. It also
@@ -60,6 +61,11 @@ fn name(socket: &Path) -> &str {
 impl Client {
     /// Connects to the daemon of an interface.
     pub fn connect(interface: &str) -> Result<Self, ClientError> {
+        Self::connect_with_limit(interface, LIMIT)
+    }
+
+    /// The same, but gives up on a daemon that is silent for `limit`, or for 2 s if that is longer.
+    pub fn connect_with_limit(interface: &str, limit: Duration) -> Result<Self, ClientError> {
         folder::validate_interface_name(interface)?;
         let path = folder::socket_path(interface);
         let folder = path.parent().unwrap_or(&path);
@@ -67,14 +73,17 @@ impl Client {
             ErrorKind::Other => broken(&path, format_args!("{}: {error}", folder.display())),
             _ => failure(&path, error),
         })?;
-        Self::connect_at(path)
+        Self::open(&path, limit)
     }
 
     /// Connects to a control socket anywhere, if root, we or the owner of its folder serve it.
     pub fn connect_at(path: impl AsRef<Path>) -> Result<Self, ClientError> {
-        let path = path.as_ref();
+        Self::open(path.as_ref(), LIMIT)
+    }
+
+    fn open(path: &Path, limit: Duration) -> Result<Self, ClientError> {
         let connect = || -> io::Result<_> {
-            let stream = Connection::open(path, name(path))?;
+            let stream = Connection::open(path, name(path), limit)?;
             Ok(Self { path: path.into(), replies: LineReader::new(stream.try_clone()?), stream })
         };
         connect().map_err(|error| failure(path, error))

@@ -11,29 +11,34 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::folder::is_trusted;
 
 /// Long enough for the largest request to be applied.
-const LIMIT: Duration = Duration::from_secs(120);
+pub(super) const LIMIT: Duration = Duration::from_secs(120);
 /// After each silence of this length, we ask the system whether the daemon can answer at all.
-const SILENCE: Duration = Duration::from_secs(2);
+const SILENCE: Duration = Duration::from_millis(500);
+/// A longer wait is logged, and no limit is shorter.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A stream whose waits are logged, and end.
 pub(super) struct Connection {
     stream: UnixStream,
     interface: String,
     daemon: Option<i32>,
+    limit: Duration,
 }
 
 impl Connection {
     /// Private keys will go to whoever listens, so a stranger is refused.
-    pub(super) fn open(path: &Path, interface: &str) -> io::Result<Self> {
+    pub(super) fn open(path: &Path, interface: &str, limit: Duration) -> io::Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_read_timeout(Some(SILENCE))?;
-        // This also bounds the wait for room among a stopped daemon's connections.
-        socket.set_write_timeout(Some(SILENCE))?;
+        // This bounds the wait for room among a stopped daemon's connections.
+        socket.set_write_timeout(Some(PATIENCE))?;
         socket.connect(&SockAddr::unix(path)?).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => io::Error::other("it accepts no connection"),
             _ => error,
         })?;
         let stream = UnixStream::from(socket);
+        // macOS refuses this once the other end has hung up, which the first read will tell.
+        let _ = stream.set_write_timeout(Some(SILENCE));
         let (user, daemon) = listener(&stream)?;
         if !is_trusted(user, std::path::absolute(path)?.parent().unwrap_or(path)) {
             return Err(io::Error::other(format!(
@@ -41,7 +46,7 @@ impl Connection {
                 path.display()
             )));
         }
-        Ok(Self { stream, interface: interface.to_owned(), daemon })
+        Ok(Self { stream, interface: interface.to_owned(), daemon, limit: limit.max(PATIENCE) })
     }
 
     pub(super) fn try_clone(&self) -> io::Result<Self> {
@@ -59,16 +64,16 @@ impl Connection {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return result,
             }
-            let (interface, seconds) = (&self.interface, LIMIT.as_secs());
-            if let Some(pid) = self.daemon.filter(|&pid| is_stopped(pid)) {
+            let (interface, seconds) = (&self.interface, self.limit.as_secs());
+            if let Some((role, pid)) = self.daemon.and_then(stopped_process) {
                 return Err(io::Error::other(format!(
-                    "its process is stopped; `kill -CONT {pid}` resumes it"
+                    "its {role} is stopped; `kill -CONT {pid}` resumes it"
                 )));
             }
-            if start.elapsed() >= LIMIT {
+            if start.elapsed() >= self.limit {
                 return Err(io::Error::other(format!("no answer in {seconds} s")));
             }
-            if !std::mem::replace(&mut is_named, true) {
+            if start.elapsed() >= PATIENCE && !std::mem::replace(&mut is_named, true) {
                 log::warn!("waiting up to {seconds} s for the daemon of {interface} to answer");
             }
         }
@@ -103,6 +108,14 @@ fn listener(stream: &UnixStream) -> io::Result<(u32, Option<i32>)> {
     Ok((nix::unistd::getpeereid(stream)?.0.as_raw(), None))
 }
 
-fn is_stopped(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|text| text.contains("State:\tT"))
+/// The daemon or its worker, if /proc shows that one of them is stopped.
+fn stopped_process(daemon: i32) -> Option<(&'static str, i32)> {
+    let names = fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.file_name());
+    names.filter_map(|name| name.to_str()?.parse().ok()).find_map(|pid: i32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok();
+        let status = status.filter(|status| status.contains("\nState:\tT"))?;
+        let is_worker = status.contains(&format!("\nPPid:\t{daemon}\n"))
+            && fs::read(format!("/proc/{pid}/cmdline")).ok()?.starts_with(b"pqwg-worker\0");
+        (pid == daemon).then_some(("process", pid)).or(is_worker.then_some(("worker", pid)))
+    })
 }

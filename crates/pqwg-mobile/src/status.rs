@@ -75,7 +75,7 @@ pub enum ProblemKind {
     Unresolved,
     /// The endpoint is routed into the tunnel, so `protect` did not work.
     RoutingLoop,
-    /// Handshakes go unanswered.
+    /// Handshakes go unanswered, or cannot be sent.
     NoAnswer,
     /// The peer has no endpoint.
     NoEndpoint,
@@ -128,7 +128,7 @@ impl From<pqwg_config::Problem> for Problem {
             Known::ClockWentBack => ProblemKind::ClockWentBack,
             Known::Unresolved(_) => ProblemKind::Unresolved,
             Known::RoutingLoop => ProblemKind::RoutingLoop,
-            Known::NoAnswer(_) => ProblemKind::NoAnswer,
+            Known::NoAnswer(_) | Known::Unreachable(_) => ProblemKind::NoAnswer,
             Known::NoEndpoint => ProblemKind::NoEndpoint,
             Known::Expired => ProblemKind::Expired,
             _ => ProblemKind::Other,

@@ -22,7 +22,10 @@ fn full_pipe(host: &Host) -> File {
 /// Has the daemon log 6,000 lines, of more than 60 bytes each.
 fn fill_log(host: &Host) {
     let peers = (0..500).map(|_| format!("[Peer]\nPublicKey = {}\n", Keys::classic().public));
-    host.write("many.conf", "[Interface]\nAllowClassic = true\n".to_owned() + &peers.collect::<String>());
+    host.write(
+        "many.conf",
+        "[Interface]\nAllowClassic = true\n".to_owned() + &peers.collect::<String>(),
+    );
     host.sh("for i in 1 2 3 4 5 6; do pqwg addconf wg0 many.conf; pqwg syncconf wg0 /etc/pqwg/wg0.conf; done");
 }
 
@@ -77,5 +80,27 @@ fn a_syslog_that_has_stalled_stops_nothing() {
         client.sh("pqwg up wg0");
         client.ping("10.7.0.1");
         server.sh("pqwg down wg0");
+    });
+}
+
+#[test]
+fn health_names_a_stopped_worker_and_down_still_ends_it() {
+    lab::run(&[], || {
+        let Tunnel { client, server: _server, .. } = &Tunnel::connected();
+        let worker = lab::worker_of(client.daemon_pid("wg0"));
+        kill(worker, Signal::SIGSTOP).unwrap();
+        for command in ["health wg0 --timeout 2", "show wg0"] {
+            let error = client.fails(format!("pqwg {command}"));
+            assert_has(&error, format!("its worker is stopped; `kill -CONT {worker}`"));
+        }
+        // Where /proc does not tell why, the timeout still holds.
+        let blind = "unshare -m sh -c 'mount -t tmpfs none /proc; pqwg health wg0 --timeout 2'";
+        assert_has(client.fails(blind), "no answer in 2 s");
+        kill(worker, Signal::SIGCONT).unwrap();
+        client.sh("pqwg health wg0 --timeout 30");
+
+        kill(worker, Signal::SIGSTOP).unwrap();
+        client.sh("pqwg down wg0");
+        client.fails("ip link show wg0");
     });
 }

@@ -162,6 +162,7 @@ impl Problem {
             Self::Unresolved(_) => "unresolved",
             Self::RoutingLoop => "routing_loop",
             Self::NoAnswer(_) => "no_answer",
+            Self::Unreachable(_) => "unreachable",
             Self::NoEndpoint => "no_endpoint",
             Self::Expired => "expired",
         }
@@ -170,7 +171,9 @@ impl Problem {
 
 fn encode_problem(problem: &Problem) -> String {
     match problem {
-        Problem::Unresolved(reason) => format!("{} {reason}", problem.name()),
+        Problem::Unresolved(reason) | Problem::Unreachable(reason) => {
+            format!("{} {reason}", problem.name())
+        }
         Problem::NoAnswer(attempts) => format!("{} {attempts}", problem.name()),
         _ => problem.name().into(),
     }
@@ -186,6 +189,7 @@ fn decode_problem(text: &str) -> Option<Problem> {
         Problem::Unresolved(detail.into()),
         Problem::RoutingLoop,
         Problem::NoAnswer(detail.parse().unwrap_or_default()),
+        Problem::Unreachable(detail.into()),
         Problem::NoEndpoint,
         Problem::Expired,
     ]

@@ -11,6 +11,7 @@ mod paths;
 mod peer;
 mod port;
 mod psk;
+mod refusals;
 mod report;
 mod resolve;
 mod routes;
@@ -35,6 +36,7 @@ pub(crate) use websockets::WebSocketNews;
 use self::metrics::Metrics;
 use self::peer::Peer;
 use self::port::PortMove;
+use self::refusals::Refusals;
 use self::resolve::Resolver;
 use self::routes::RouteChanges;
 use crate::data::{self, Sockets, Workers};
@@ -60,6 +62,7 @@ pub(crate) struct Control {
     metrics: Metrics,
     route_changes: RouteChanges,
     chronicle: Chronicle,
+    refusals: Refusals,
     privileged: Arc<dyn Privileged>,
     owns_socket: bool,
     offload: bool,
@@ -138,6 +141,7 @@ impl Control {
             metrics: Metrics::default(),
             route_changes: RouteChanges::default(),
             chronicle: parts.chronicle,
+            refusals: Refusals::default(),
             privileged,
             owns_socket: parts.owns_sockets,
             offload: options.offload,
@@ -146,7 +150,9 @@ impl Control {
             handle: handle.clone(),
             messages,
             wakeup,
-            log_limiter: Limiter::new("too many events to log; `pqwg show` has the state of each peer"),
+            log_limiter: Limiter::new(
+                "too many events to log; `pqwg show` has the state of each peer",
+            ),
             logged_port: None,
         };
         Ok((control, handle))
@@ -242,12 +248,11 @@ impl Control {
             Output::Transmit(Transmit { websocket: Some(id), datagram, .. }) => {
                 self.workers.mailboxes().send_urgent(self.device.data_plane(), id, datagram);
             }
-            Output::Transmit(transmit) => data::send_one(
-                self.device.data_plane(),
-                self.sockets.get(0),
-                transmit.to,
-                &transmit.datagram,
-            ),
+            Output::Transmit(Transmit { to, datagram, .. }) => {
+                let sent =
+                    data::send_one(self.device.data_plane(), self.sockets.get(0), to, &datagram);
+                self.refusals.note(to.remote, sent);
+            }
             Output::Exported(peer, key) => self.export(peer, key),
             Output::Established(peer) => self.note_established(peer),
             Output::Expired(peer) => {

@@ -212,7 +212,7 @@ impl Control {
         })
     }
 
-    fn path_specs(&self, peer: &Peer) -> Vec<PathSpec> {
+    pub(super) fn path_specs(&self, peer: &Peer) -> Vec<PathSpec> {
         let (mut first, mut last) = (Vec::new(), Vec::new());
         for way in ways(&peer.configured) {
             match way {

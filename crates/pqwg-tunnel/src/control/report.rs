@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use log::Level;
 use pqwg_config::{PeerStatus, Problem, Status};
-use pqwg_proto::{DropReason, Fingerprint, Now, PeerInfo, Psk, Trouble};
+use pqwg_proto::{DropReason, Fingerprint, Now, PathSpec, PeerInfo, Psk, Trouble};
 
 use super::Control;
 use super::peer::Peer;
@@ -59,7 +59,9 @@ impl Control {
         } else {
             Level::Warn
         };
-        if let Some(problem) = problem_of(trouble) {
+        let info =
+            self.device.peer(sys::now(), id).filter(|_| matches!(trouble, Trouble::NoAnswer(_)));
+        if let Some(problem) = info.and_then(|it| self.refusal(peer, &it)).or(problem_of(trouble)) {
             self.log_peer(level, id, format_args!("{problem}"));
         }
     }
@@ -157,13 +159,27 @@ impl Control {
             Some(Problem::NoPrivateKey)
         } else if info.settings.psk == Psk::Awaited {
             Some(Problem::PskAwaited)
+        } else if let Some(trouble @ Trouble::NoAnswer(_)) = info.trouble {
+            unresolved.or_else(|| self.refusal(peer, info)).or(problem_of(trouble))
         } else if let Some(trouble) = info.trouble {
-            unresolved.filter(|_| matches!(trouble, Trouble::NoAnswer(_))).or(problem_of(trouble))
+            problem_of(trouble)
         } else if info.path.is_none() && !peer.paths.has_names() {
-            Some(Problem::NoEndpoint)
+            // A server's clients call when they like.
+            (self.state.interface.listen_port == 0).then_some(Problem::NoEndpoint)
         } else {
-            unresolved.filter(|_| info.session_age.is_none())
+            unresolved.filter(|_| info.session_age.is_none()).or_else(|| self.refusal(peer, info))
         }
+    }
+
+    /// A peer that is tried by WebSocket or relay has no endpoint, and its trouble lies there.
+    fn refusal(&self, peer: &Peer, info: &PeerInfo) -> Option<Problem> {
+        let is_unanswered = matches!(info.trouble, Some(Trouble::NoAnswer(_)));
+        let mut addresses = vec![info.endpoint?];
+        addresses.extend(self.path_specs(peer).into_iter().filter_map(|path| match path {
+            PathSpec::Udp(address) => Some(address),
+            _ => None,
+        }));
+        self.refusals.explain(&addresses, is_unanswered).map(Problem::Unreachable)
     }
 }
 

@@ -131,10 +131,13 @@ impl Outbox {
 }
 
 /// Sends a datagram, or counts it as dropped. Never waits, so that one slow path stalls no other.
-pub(crate) fn send_one(data: &DataPlane, socket: &UdpSocket, to: Endpoint, datagram: &[u8]) {
-    if send(socket, to, 0, datagram, None).is_err() {
-        data.count_drops(DropReason::SendFailed, 1);
-    }
+pub(crate) fn send_one(
+    data: &DataPlane,
+    socket: &UdpSocket,
+    to: Endpoint,
+    datagram: &[u8],
+) -> io::Result<()> {
+    send(socket, to, 0, datagram, None).inspect_err(|_| data.count_drops(DropReason::SendFailed, 1))
 }
 
 fn send(
