@@ -1,4 +1,4 @@
-//! Any bytes as the host's /etc/resolv.conf, or as the path that it links to.
+//! Any bytes as the host's /etc/resolv.conf, the path that it links to, or a listing by `resolvectl`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| pqwg_host::fuzz::resolv_conf(bytes));

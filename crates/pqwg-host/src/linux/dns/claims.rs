@@ -1,22 +1,18 @@
 //! What each interface asks of the host's one resolver, and what follows from all of that.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::forwarder::{PORT, Route};
 use super::resolv_conf::Resolver;
-use super::resolved;
-use crate::error::Doing;
+use super::{resolved, store};
+use crate::Error;
 use crate::footprint::{Dns, DnsManager};
-use crate::journal::{self, Journal, Lock};
-use crate::{Error, system};
+use crate::journal::Journal;
 
-/// Too long to be an interface's name.
-const NAME: &str = "dns-of-every-interface";
+pub(super) const FILE: &str = "claims";
 /// As many of the network's search domains as musl and older glibc try.
 const SEARCHED: usize = 6;
 
@@ -31,23 +27,9 @@ pub(super) struct Claim {
 #[derive(Default)]
 pub(super) struct Claims(BTreeMap<String, Claim>);
 
-#[derive(Serialize, Deserialize)]
-enum Stored {
-    #[serde(rename = "pqwg resolvers 1")]
-    First(BTreeMap<String, Claim>),
-}
-
 impl Claims {
-    /// The sole right to change the claims and /etc/resolv.conf. It is taken after an interface's.
-    pub(super) fn lock() -> Result<Lock, Error> {
-        Journal::of(NAME).lock()
-    }
-
     pub(super) fn read() -> Result<Self, Error> {
-        let Some(file) = journal::open(&path())? else { return Ok(Self::default()) };
-        let stored = serde_json::from_reader(BufReader::new(file)).map_err(io::Error::from);
-        let Stored::First(claims) = stored.doing(format_args!("read {}", path().display()))?;
-        Ok(Self(claims))
+        store::read(FILE).map(Self)
     }
 
     /// Whoever deletes a journal gives its interface up.
@@ -61,15 +43,7 @@ impl Claims {
             Some(claim) => self.0.insert(device.to_owned(), claim),
             None => self.0.remove(device),
         };
-        if self.is_empty() {
-            return journal::delete(&path());
-        }
-        // Each write wakes the daemons, so a repair that fails would otherwise call for the next.
-        if Self::read()?.0 == self.0 {
-            return Ok(());
-        }
-        let text = serde_json::to_string(&Stored::First(self.0.clone())).map_err(io::Error::from);
-        journal::replace(&path(), &text.doing("list the interfaces' name servers")?)
+        store::write(FILE, &self.0)
     }
 
     pub(super) fn get(&self, device: &str) -> Option<&Claim> {
@@ -118,6 +92,12 @@ impl Claims {
         self.settings().filter(|dns| !dns.servers.is_empty()).map(route).chain([rest]).collect()
     }
 
+    /// The domains that go to some interface's servers.
+    pub(super) fn domains(&self) -> Vec<String> {
+        let served = self.settings().filter(|dns| !dns.servers.is_empty());
+        served.flat_map(|dns| domains(dns, &[])).collect()
+    }
+
     pub(super) fn lists(&self, server: IpAddr) -> bool {
         self.settings().any(|dns| dns.servers.contains(&server))
     }
@@ -130,11 +110,6 @@ impl Claims {
     fn settings(&self) -> impl Iterator<Item = &Dns> {
         self.0.values().map(|claim| &claim.dns)
     }
-}
-
-/// In the run folder, so gone after a reboot.
-pub(super) fn path() -> PathBuf {
-    system::journal_dir().join(NAME).with_extension("json")
 }
 
 /// Whether some names go to the interface's servers, and others do not.

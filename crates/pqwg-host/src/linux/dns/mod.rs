@@ -9,11 +9,13 @@
 mod claims;
 mod file;
 mod forwarder;
+mod links;
 mod namespace;
 mod question;
 mod resolv_conf;
 mod resolvconf;
 mod resolved;
+mod store;
 mod watch;
 
 use std::fs;
@@ -23,8 +25,6 @@ use claims::{Claim, Claims};
 #[cfg(feature = "fuzz")]
 pub use question::check_any_question;
 use resolv_conf::ResolvConf;
-#[cfg(feature = "fuzz")]
-pub use resolv_conf::check_any_resolv_conf;
 pub(super) use watch::watch;
 
 use super::netlink::Verb;
@@ -72,7 +72,7 @@ pub(super) fn check_writable(manager: DnsManager) -> Result<(), Error> {
 
 /// Adding replaces what the interface asked for before.
 pub(super) fn change(verb: Verb, device: &str, dns: &Dns) -> Result<(), Error> {
-    let _lock = Claims::lock()?;
+    let _lock = store::lock()?;
     let mut claims = Claims::read()?;
     claims.forget_orphans();
     let earlier = claims.get(device).map(|claim| claim.dns.clone());
@@ -104,7 +104,7 @@ fn add(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
         resolvconf::remove(device)?;
     }
     // The file is put right even if a manager fails.
-    let told = resolved::set(device, dns).and(resolvconf::set(device, claims));
+    let told = resolved::set(device, dns, claims).and(resolvconf::set(device, claims));
     told.and(file::settle(&claims.resolver()))
 }
 
@@ -114,7 +114,7 @@ fn remove(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
     if claims.is_empty() {
         file::settle(&claims.resolver())?;
     }
-    resolved::remove(device, dns)?;
+    resolved::remove(device, dns, claims)?;
     if dns.manager == DnsManager::Resolvconf {
         resolvconf::remove(device)?;
     }
@@ -128,7 +128,7 @@ pub(super) fn is_in_force(device: &str, dns: &Dns) -> bool {
         claims.get(device).is_some_and(|claim| claim.dns == *dns)
             && file::is_settled(&claims.resolver())
             && resolvconf::is_set(&claims)
-            && resolved::is_set(device, dns)
+            && resolved::is_set(device, dns, &claims)
     })
 }
 
@@ -137,8 +137,15 @@ pub(crate) fn recover() -> Result<(), Error> {
     if !file::is_covered() || file::is_shared() {
         return Ok(());
     }
-    let _lock = Claims::lock()?;
+    let _lock = store::lock()?;
     let mut claims = Claims::read()?;
     claims.forget_orphans();
     file::settle(&claims.resolver())
+}
+
+/// Any bytes as the host's settings: as its resolv.conf, and as `resolvectl` lists them.
+#[cfg(feature = "fuzz")]
+pub fn check_any_resolv_conf(bytes: &[u8]) {
+    resolv_conf::check_any_file(bytes);
+    links::check_any_listing(&String::from_utf8_lossy(bytes));
 }

@@ -145,7 +145,7 @@ impl Entry {
 
 /// Any file comes back from under its cover unchanged, and none of its servers shows through.
 #[cfg(any(test, feature = "fuzz"))]
-pub fn check_any_resolv_conf(bytes: &[u8]) {
+pub(super) fn check_any_file(bytes: &[u8]) {
     let resolver = Resolver { servers: vec![[10, 7, 0, 1].into()], ..Resolver::default() };
     let _ = Entry::File(bytes.to_vec()).beneath();
     for own in [Entry::File(bytes.to_vec()), Entry::Link(OsStr::from_bytes(bytes).into())] {
@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn whatever_was_covered_comes_back_to_the_byte() {
         let odd: [&[u8]; 7] = [b"", b"\n", b"\n\n", b"a", b"\xff\0\r\n#|", END, OWN];
-        odd.into_iter().chain([&cover(&resolver(true))[..]]).for_each(check_any_resolv_conf);
+        odd.into_iter().chain([&cover(&resolver(true))[..]]).for_each(check_any_file);
         let of_nothing = resolver(true).cover(&Entry::Nothing, &ResolvConf::parse(b""));
         assert_eq!(Entry::File(of_nothing).beneath(), Some(Entry::Nothing));
         assert_eq!(Entry::File(OWN.into()).beneath(), None);

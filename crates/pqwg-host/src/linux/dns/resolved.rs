@@ -13,8 +13,9 @@ use std::{fs, io};
 
 use nix::net::if_::if_nametoindex;
 
+use super::claims::{self, Claims};
 use super::resolv_conf::{Entry, ResolvConf};
-use super::{claims, file, namespace};
+use super::{file, links, namespace};
 use crate::footprint::{Dns, DnsManager};
 use crate::{Error, tool};
 
@@ -62,24 +63,26 @@ fn is_to_be_told(device: &str, dns: &Dns) -> bool {
     if_nametoindex(device).is_ok() && (dns.manager == DnsManager::Resolved || is_running(dns))
 }
 
-pub(super) fn set(device: &str, dns: &Dns) -> Result<(), Error> {
+pub(super) fn set(device: &str, dns: &Dns, claims: &Claims) -> Result<(), Error> {
     if !is_to_be_told(device, dns) {
         return Ok(());
     }
-    settings(dns).into_iter().try_for_each(|(setting, mut values)| {
+    // First, as it changes which domains are searched.
+    let withheld = links::settle(device, &claims.domains());
+    withheld.and(settings(dns).into_iter().try_for_each(|(setting, mut values)| {
         if values.is_empty() {
             values.push(String::new()); // With no value it would print the setting, not clear it.
         }
         let args = [vec!["--".into(), setting.into(), device.into()], values].concat();
         tool::change(device, "resolvectl", &args, "").map(drop)
-    })
+    }))
 }
 
-pub(super) fn remove(device: &str, dns: &Dns) -> Result<(), Error> {
-    if !is_to_be_told(device, dns) {
-        return Ok(());
+pub(super) fn remove(device: &str, dns: &Dns, claims: &Claims) -> Result<(), Error> {
+    if is_to_be_told(device, dns) {
+        tool::change(device, "resolvectl", &["--", "revert", device], "")?;
     }
-    tool::change(device, "resolvectl", &["--", "revert", device], "").map(drop)
+    if is_running(dns) { links::settle(device, &claims.domains()) } else { Ok(()) }
 }
 
 /// The domains come first: servers without them would be asked for every name.
@@ -89,8 +92,8 @@ fn settings(dns: &Dns) -> [(&'static str, Vec<String>); 2] {
     [("domain", claims::domains(dns, file.search())), ("dns", servers)]
 }
 
-/// Asking takes two programs, so a yes is remembered until something has changed.
-pub(super) fn is_set(device: &str, dns: &Dns) -> bool {
+/// Asking takes three programs, so a yes is remembered until something has changed.
+pub(super) fn is_set(device: &str, dns: &Dns, claims: &Claims) -> bool {
     type Seen = (SystemTime, u32, [(&'static str, Vec<String>); 2]);
     static LAST_YES: Mutex<Option<Seen>> = Mutex::new(None);
 
@@ -101,7 +104,8 @@ pub(super) fn is_set(device: &str, dns: &Dns) -> bool {
         return true;
     }
     let is_quiet = changed.elapsed().is_ok_and(|age| age > TICK);
-    let is_set = seen.2.iter().all(|(setting, values)| has(device, setting, values));
+    let is_set = seen.2.iter().all(|(setting, values)| has(device, setting, values))
+        && links::are_settled(&claims.domains());
     if let Ok(mut last) = LAST_YES.lock() {
         *last = (is_set && is_quiet).then_some(seen);
     }

@@ -16,7 +16,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDe
 use super::claims::{self, Claims};
 use super::forwarder::{self, Forwarder, PORT, Route};
 use super::resolv_conf::ResolvConf;
-use super::{file, resolvconf, resolved};
+use super::{file, resolvconf, resolved, store};
 
 /// A file that is half written is of no interest yet.
 const FINISHED: AddWatchFlags = AddWatchFlags::IN_CLOSE_WRITE
@@ -84,7 +84,7 @@ impl Watch {
     fn refresh(&mut self) {
         // Each file is watched before it is read, so that no change falls between the two.
         let old = std::mem::take(&mut self.watched);
-        self.watch_entry(&claims::path());
+        self.watch_entry(&store::path(claims::FILE));
         let claims = Claims::read().inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
         let claim = claims.get(&self.device);
         if claim.is_some() {
