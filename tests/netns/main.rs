@@ -8,6 +8,7 @@ mod lab;
 mod classic;
 mod daemon;
 mod demo;
+mod dns;
 mod endpoints;
 mod exports;
 mod fleet;
