@@ -92,7 +92,12 @@ impl TunnelConfig {
                 addresses: interface.addresses.iter().map(Prefix::from).collect(),
                 routes: routes.into_iter().map(Prefix::from).collect(),
                 dns_servers: interface.dns.iter().map(ToString::to_string).collect(),
-                search_domains: interface.dns_search.clone(),
+                search_domains: interface
+                    .dns_search
+                    .iter()
+                    .filter(|it| !it.starts_with('~'))
+                    .cloned()
+                    .collect(),
                 mtu: self.mtu(),
             })
         })

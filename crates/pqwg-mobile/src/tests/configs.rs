@@ -19,7 +19,7 @@ fn refusal(text: String, key: Option<&str>) -> PqwgError {
 
 #[test]
 fn a_config_gives_what_the_builder_needs() {
-    let config = TunnelConfig::new(text("DNS = 10.0.0.1, corp.example", ""), None).unwrap();
+    let config = TunnelConfig::new(text("DNS = 10.0.0.1, corp.example, ~lab", ""), None).unwrap();
     let settings = config.network_settings().unwrap();
     let words = |prefixes: &[Prefix]| -> Vec<_> {
         prefixes.iter().map(|it| format!("{}/{} {}", it.address, it.length, it.is_ipv6)).collect()
