@@ -137,7 +137,7 @@ fn exchange_needs_no_root_and_says_when_a_key_would_go_nowhere() {
 }
 
 #[test]
-fn the_settings_are_saved_and_a_removed_peer_s_key_is_said_to_remain() {
+fn the_settings_are_saved_and_two_peers_cannot_share_a_file() {
     lab::run(&[], || {
         let Tunnel { server, .. } = &Tunnel::default();
         server.add_to_interface("SaveConfig = true");
@@ -148,6 +148,52 @@ fn the_settings_are_saved_and_a_removed_peer_s_key_is_said_to_remain() {
             assert_has(&text, "ExportKeyFile = /run/key");
             assert_has(&text, "ExportKeyCommand = cat #1");
         }
-        assert_has(server.sh("pqwg peer remove wg0 client 2>&1"), "for client still works");
+        server.append(&format!(
+            "[Peer]\nPublicKey = {}\nExportKeyFile = /run/key",
+            Keys::default().public
+        ));
+        for command in ["pqwg check wg0", "pqwg reload wg0"] {
+            assert_has(server.fails(command), "two peers have the ExportKeyFile /run/key");
+        }
+    });
+}
+
+#[test]
+fn a_peer_that_goes_has_lost_its_key_when_the_command_ends() {
+    lab::run(&[], || {
+        let Tunnel { server, client, .. } = &Tunnel::default();
+        server.append("ExportKeyFile = /run/key\nExportKeyCommand = sleep 0.2; cat > /run/vpn/key");
+        client.append("ExportKeyFile = /run/key");
+        server.sh("mkdir /run/vpn");
+        let config = server.read("/etc/pqwg/wg0.conf");
+        let _exchanges = [server, client].map(|host| host.spawn("exec pqwg exchange wg0"));
+        let agreed_key = || {
+            eventually("both run", || server.is_running("wg0") && client.is_running("wg0"));
+            server.configure("wg0", &config);
+            server.sh("pqwg reload wg0");
+            client.sh(START_AFRESH);
+            eventually("both have a key", || {
+                server.peer("wg0").latest_export.is_some()
+                    && lines(server, "/run/vpn/key") == lines(client, "/run/key")
+            });
+            lines(client, "/run/key")
+        };
+        for command in [
+            "pqwg peer remove wg0 client",
+            "pqwg peer reissue wg0 client --endpoint 192.0.2.1",
+            "sed -i '/Peer/,$d' /etc/pqwg/wg0.conf; pqwg reload wg0",
+            "pqwg set wg0 peer client remove",
+        ] {
+            let known = agreed_key();
+            server.sh(command);
+            let left = lines(server, "/run/vpn/key");
+            assert!(left != known && left[0].len() == 44, "{command}");
+            assert_eq!(lines(server, "/run/key"), left);
+        }
+
+        agreed_key();
+        server.sh("rm -r /run/vpn");
+        assert_has(server.fails("pqwg peer remove wg0 client"), "for client still works, as no");
+        assert_eq!(server.status("wg0").peers, []);
     });
 }

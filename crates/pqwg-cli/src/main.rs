@@ -192,7 +192,7 @@ fn main() -> ExitCode {
         return code;
     }
     let code = match Cli::try_parse().map(|cli| run(cli.command)) {
-        Ok(Ok(code)) => code,
+        Ok(Ok(code)) => output::unless_error_was_logged(code),
         Ok(Err(error)) => output::report(&error),
         Err(usage) => output::report_usage(&usage),
     };

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use pqwg_config::config::value::looks_like_key;
@@ -44,6 +45,13 @@ pub(crate) fn warn(text: impl Display) {
     note(format_args!("pqwg: warning: {text}"));
 }
 
+static HAS_LOGGED_ERROR: AtomicBool = AtomicBool::new(false);
+
+/// A command that ran to its end has still failed if a library logged an error on the way.
+pub(crate) fn unless_error_was_logged(code: ExitCode) -> ExitCode {
+    if HAS_LOGGED_ERROR.load(Ordering::Relaxed) { ExitCode::FAILURE } else { code }
+}
+
 /// Shows what the libraries warn of, such as a long wait, like our own warnings.
 pub(crate) fn show_logged_warnings() {
     struct Warnings;
@@ -52,8 +60,13 @@ pub(crate) fn show_logged_warnings() {
             true
         }
         fn log(&self, record: &log::Record) {
-            if record.target().starts_with("pqwg") {
-                warn(record.args());
+            match (record.target().starts_with("pqwg"), record.level()) {
+                (false, _) => {}
+                (true, log::Level::Error) => {
+                    HAS_LOGGED_ERROR.store(true, Ordering::Relaxed);
+                    note(format_args!("pqwg: {}", record.args()));
+                }
+                (true, _) => warn(record.args()),
             }
         }
         fn flush(&self) {}

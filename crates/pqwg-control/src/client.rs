@@ -108,7 +108,8 @@ impl Client {
         }
     }
 
-    /// Applies a request, whole or not at all.
+    /// Applies a request, whole or not at all. A removed peer's exported key that could not be
+    /// replaced is logged as an error, since the request stands.
     pub fn apply(&mut self, request: &Request) -> Result<(), ClientError> {
         let mut known = HashSet::new();
         let keys = request.peers.iter().filter_map(|peer| peer.public_key.as_ref());
@@ -136,7 +137,7 @@ impl Client {
                 while let ReplyLine::Warning(warning) =
                     ReplyLine::parse(next_line(&mut self.replies, &self.path)?)
                 {
-                    log::warn!("{warning}");
+                    log::error!("{warning}");
                 }
                 Ok(())
             }

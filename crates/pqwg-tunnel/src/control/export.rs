@@ -124,6 +124,7 @@ impl Control {
                 })
             });
             let (under_way, peer) = (withdrawals.under_way.subscribe(), old.label());
+            let is_revoked = new.is_none();
             withdrawals.tasks.spawn(async move {
                 let _kept = (task, wanted, under_way);
                 let end = async { published.and(Ok(end))?.await.map_err(|it| it.to_string())? };
@@ -132,6 +133,8 @@ impl Control {
                     .inspect(|()| log::info!("peer {peer}: key withdrawn"))
                     .map_err(|cause| Error::NotWithdrawn { peer, cause })
                     .inspect_err(|error| log::warn!("{error}"))
+                    // A peer that stays may have its key, and a broken command must be easy to mend.
+                    .or_else(|error| if is_revoked { Err(error) } else { Ok(()) })
             });
             let successor = new.and_then(|new| self.exporter_for(new, None, &withdrawals));
             successor.iter().zip(last.key).for_each(|(it, key)| it.publish(key, last.agreed_at));
