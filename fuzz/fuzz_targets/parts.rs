@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             model.len() - 1
         });
         let has_come = &mut model[place].2;
-        let is_sound = has_come.len() == whole_len.into()
+        let is_sound = has_come.len() == usize::from(whole_len)
             && has_come.get(range.clone()).is_some_and(|it| !it.is_empty() && !it.contains(&true));
         if is_sound {
             has_come[range].fill(true);

@@ -5,6 +5,7 @@
 #[allow(dead_code, reason = "a toolbox")]
 mod lab;
 
+mod changes;
 mod classic;
 mod daemon;
 mod demo;

@@ -29,7 +29,7 @@ fn grammar() -> String {
     };
     format!(
         "Settings of the interface come first:\n{}{PEER_GRAMMAR}{}\n\
-         An empty value, or an empty key file, removes a setting that need not be there.",
+         An empty value, or an empty key file, removes a setting that need not be there, unless it is a limit.",
         list(Request::set_words()),
         list(PeerChange::set_words())
     )

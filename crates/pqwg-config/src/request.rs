@@ -39,6 +39,7 @@ impl Default for Request {
 
 impl Request {
     /// Asks for one setting to be as in `from`.
+    #[doc(hidden)]
     pub fn copy_setting(&mut self, setting: Key, from: &Status) {
         match setting {
             Key::ListenPort if from.listen_port_is_random => self.listen_port = Some(0),
@@ -165,6 +166,7 @@ impl PeerChange {
     }
 
     /// Asks for one setting to be as in `from`. Only a sync can take an endpoint away.
+    #[doc(hidden)]
     pub fn copy_setting(&mut self, setting: Key, from: &PeerStatus) {
         match setting {
             Key::PresharedKey => self.psk = Some(from.psk_source.clone()),
@@ -179,6 +181,7 @@ impl PeerChange {
     }
 
     /// The change that takes a running peer through a sync as it is.
+    #[doc(hidden)]
     pub fn keeping(peer: &PeerStatus) -> Self {
         let mut change = Self::new(peer.fingerprint);
         Key::ALL.iter().for_each(|&(key, ..)| change.copy_setting(key, peer));

@@ -97,6 +97,7 @@ impl PeerStatus {
     }
 
     /// Keeps these settings, and takes all that has happened to the peer from `running`.
+    #[doc(hidden)]
     pub fn take_state_from(&mut self, running: &Self) {
         let settings = std::mem::replace(self, running.clone());
         self.copy_settings_from(&settings);

@@ -8,7 +8,9 @@ mod folder;
 mod tests;
 
 pub use client::{Client, ClientError};
+pub use folder::BadInterfaceName;
+#[doc(hidden)]
 pub use folder::{
-    BadInterfaceName, check_run_dir, interfaces, is_personal, personal_run_dir, run_dir,
-    socket_path, validate_interface_name,
+    check_run_dir, interfaces, is_personal, personal_run_dir, run_dir, socket_path,
+    validate_interface_name,
 };

@@ -16,8 +16,7 @@ pub use pqwg_config::{
 pub use pqwg_proto as proto;
 pub use pqwg_tunnel::{Builder, Error, PacketSender, Tunnel};
 
-/// The control socket: its messages, where it is, and a [`Client`](uapi::Client) of it.
+/// A [`Client`](uapi::Client) of the control socket.
 pub mod uapi {
-    pub use pqwg_config::uapi::*;
     pub use pqwg_control::*;
 }

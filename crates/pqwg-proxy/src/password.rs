@@ -20,7 +20,7 @@ pub struct Password(Box<Padded>);
 impl Password {
     /// Reads the contents of a file: one line of `user:password`.
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
-        let line = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+        let line = pqwg_config::text::without_byte_order_mark(text).trim_ascii();
         let mut parts = line.splitn(2, |&byte| byte == b':');
         let mut next_is_good =
             || parts.next().is_some_and(|part| (1..=MAX_PART).contains(&part.len()));

@@ -1,6 +1,6 @@
 //! `--json`. It holds no secret, and no command, which may contain one.
 
-use pqwg_config::{Member, PeerStatus, PskSource, Status};
+use pqwg_config::{PeerStatus, PskSource, Status};
 use serde_json::{Map, Value, json};
 
 pub(super) fn render(name: &str, status: &Status) -> Value {
@@ -45,16 +45,7 @@ pub(crate) fn peer(peer: &PeerStatus) -> Value {
     with_members(object, peer.members())
 }
 
-fn with_members(mut object: Value, members: Vec<(&str, Member)>) -> Value {
-    members.into_iter().for_each(|(name, member)| object[name] = value(member));
+fn with_members(mut object: Value, members: Vec<(&str, Value)>) -> Value {
+    members.into_iter().for_each(|(name, member)| object[name] = member);
     object
-}
-
-fn value(member: Member) -> Value {
-    match member {
-        Member::Null => Value::Null,
-        Member::Literal(text) => text.parse().unwrap_or_default(),
-        Member::Text(text) => text.into(),
-        Member::List(members) => members.into_iter().map(value).collect(),
-    }
 }

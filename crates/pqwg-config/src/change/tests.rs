@@ -162,8 +162,8 @@ fn the_differences_are_exactly_what_a_commit_changes() {
     let (mut state, mut random) = (State::default(), Rng::with_seed(3));
     let mut seen = 0;
     for _ in 0..1000 {
-        let mut request = Request::default();
-        request.mode = random.choice([Mode::Merge, Mode::ReplacePeers, Mode::Sync]).unwrap();
+        let mode = random.choice([Mode::Merge, Mode::ReplacePeers, Mode::Sync]).unwrap();
+        let mut request = Request { mode, ..Request::default() };
         for _ in 0..random.u8(..7) {
             let mut change = PeerChange::from(random.choice(&keys).unwrap().clone());
             (change.remove, change.update_only) = (random.u8(..6) == 0, random.u8(..6) == 0);

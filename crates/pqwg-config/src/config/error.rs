@@ -1,4 +1,4 @@
-//! What can be wrong with a config. Nothing here can hold text from the file.
+//! What can be wrong with a config. Of the file's text, only a key file's path is ever quoted.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -41,6 +41,8 @@ pub struct Warning {
 pub enum Cause {
     #[error("cannot read the file: {0}")]
     Read(io::Error),
+    #[error("{}: {}", .0.display(), .1)]
+    InKeyFile(PathBuf, Box<Cause>),
     #[error("the file is larger than the limit of {} MiB; is it the right file?", .0 >> 20)]
     FileTooLarge(usize),
     #[error("the line is longer than the limit of 2 MiB; spread a long list over several lines")]
@@ -65,6 +67,8 @@ pub enum Cause {
     Quoted,
     #[error("expected {0}")]
     Expected(&'static str),
+    #[error("the value is empty; `{0}` lifts the limit")]
+    EmptyLimit(&'static str),
     #[error("entry {position}: expected {expected}")]
     ExpectedInList { position: usize, expected: &'static str },
     #[error(transparent)]
@@ -81,8 +85,6 @@ pub enum Cause {
     SameKey(usize),
     #[error("the peer at line {0} has the same name; give each peer its own")]
     SameName(usize),
-    #[error("the config's own peer at line {0} has the same name; rename one of them")]
-    SameNameInConfig(usize),
     #[error("a PeersFile holds only [Peer] sections, with no command, file name or secret")]
     NotInPeersFile,
     #[error("this peer already has {0}; keep one source for its preshared key")]
@@ -110,6 +112,20 @@ fn suggest(near: Option<Key>) -> String {
     match near {
         Some(key) => format!("did you mean {key}?"),
         None => "correct the line or make it a `#` comment".into(),
+    }
+}
+
+impl Cause {
+    /// Names the file, but for a part of its path that does not exist and could be a damaged key.
+    pub(crate) fn in_key_file(self, path: &Path) -> Self {
+        let existing = path.ancestors().find(|it| it.exists()).unwrap_or(Path::new(""));
+        let rest = path.strip_prefix(existing).unwrap_or(path).to_string_lossy();
+        let mut runs = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+        let is_random = |run: &str| {
+            run.len() >= 20 && run.matches(char::is_uppercase).count() >= (run.len() / 5).min(6)
+        };
+        let shown = if runs.any(is_random) { existing.join("...") } else { path.into() };
+        Self::InKeyFile(shown, Box::new(self))
     }
 }
 

@@ -16,10 +16,10 @@ use zeroize::Zeroizing;
 use super::{Cause, Error, value};
 
 /// The most bytes in a config file.
-pub const MAX_FILE: usize = 256 << 20;
+pub(crate) const MAX_FILE: usize = 256 << 20;
 
 /// The most bytes in a line of a config, and in a key file.
-pub const MAX_LINE: usize = 2 << 20;
+pub(crate) const MAX_LINE: usize = 2 << 20;
 
 const BLOCK: usize = 16 << 10;
 const FIFO_WRITER_WAIT_MILLIS: u16 = 2000;
@@ -77,37 +77,85 @@ impl io::Write for SecretBuffer {
     }
 }
 
-/// Lines of at most [`MAX_LINE`] bytes.
-pub struct LineReader<R> {
-    source: R,
+/// Cuts a stream into lines that may hold secrets. The reading is left to the caller.
+pub struct LineBuffer {
     block: Zeroizing<Vec<u8>>,
     unread: std::ops::Range<usize>,
     line: SecretBuffer,
+    is_cut: bool,
+    /// Whether `line` has been handed out.
+    is_over: bool,
 }
+
+impl Default for LineBuffer {
+    fn default() -> Self {
+        let block = Zeroizing::new(vec![0; BLOCK]);
+        Self { block, unread: 0..0, line: SecretBuffer::default(), is_cut: false, is_over: false }
+    }
+}
+
+impl LineBuffer {
+    /// Moves on to the next line. If that is not whole yet, read into [`Self::space`] and call again.
+    pub fn advance(&mut self) -> bool {
+        if self.is_over {
+            self.line.0.clear();
+            self.is_cut = false;
+        }
+        let unread = &self.block[self.unread.clone()];
+        let end = unread.iter().position(|&byte| byte == b'\n');
+        // A byte beyond the limit is room for a carriage return, and makes a decoder refuse the line.
+        let (len, room) = (end.unwrap_or(unread.len()), MAX_LINE + 1 - self.line.len());
+        self.line.push(&unread[..len.min(room)]);
+        self.is_cut |= len > room;
+        self.unread.start += len;
+        self.is_over = end.is_some();
+        if self.is_over {
+            self.line.push("\n");
+            self.unread.start += 1;
+        }
+        self.is_over
+    }
+
+    /// Where to read to. [`Self::filled`] then takes the number of bytes.
+    pub fn space(&mut self) -> &mut [u8] {
+        &mut self.block
+    }
+
+    /// Takes what was read.
+    pub fn filled(&mut self, len: usize) {
+        self.unread = 0..len;
+    }
+
+    /// Gives the present line away.
+    pub fn take(&mut self) -> SecretBuffer {
+        std::mem::take(&mut self.line)
+    }
+}
+
+/// Lines of at most 2 MiB, from a source that blocks.
+pub struct LineReader<R>(R, LineBuffer);
 
 impl<R: Read> LineReader<R> {
     /// Reads nothing yet.
     pub fn new(source: R) -> Self {
-        let block = Zeroizing::new(vec![0; BLOCK]);
-        Self { source, block, unread: 0..0, line: SecretBuffer::default() }
+        Self(source, LineBuffer::default())
     }
 
     /// The next line, with its line feed if it has one.
     pub fn next_line(&mut self) -> Result<Option<&[u8]>, Cause> {
-        self.line.0.clear();
-        while !self.line.ends_with(b"\n") {
-            if self.unread.is_empty() {
-                self.unread = 0..read_some(&mut self.source, &mut self.block)?;
-            }
-            let unread = &self.block[self.unread.clone()];
-            let Some(piece) = unread.split_inclusive(|&byte| byte == b'\n').next() else { break };
-            self.line.push(piece);
-            self.unread.start += piece.len();
-            if self.line.len() > MAX_LINE + "\r\n".len() {
-                return Err(Cause::LineTooLong);
+        let Self(source, buffer) = self;
+        while !buffer.advance() && !buffer.is_cut {
+            let len = read_some(source, buffer.space())?;
+            buffer.filled(len);
+            if len == 0 {
+                buffer.is_over = true;
+                break;
             }
         }
-        Ok(Some(&*self.line).filter(|line| !line.is_empty()))
+        if buffer.is_cut {
+            return Err(Cause::LineTooLong);
+        }
+        Ok(Some(&*buffer.line).filter(|line| !line.is_empty()))
     }
 }
 

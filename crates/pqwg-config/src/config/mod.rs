@@ -14,23 +14,25 @@ mod peers_file;
 mod repeats;
 #[cfg(test)]
 mod tests;
+#[doc(hidden)]
 pub mod value;
 
 use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
 
-pub use abridged::Abridged;
 pub use error::{Cause, Error, Warning};
 pub use host::{Forward, KillSwitch};
-pub use input::{
-    LineReader, MAX_FILE, MAX_LINE, SecretBuffer, read_key, read_secret_file, read_text,
-};
+pub(crate) use input::{MAX_FILE, MAX_LINE, open_key_file, read_key_text};
 use input::{each_line, open_config};
-pub(crate) use input::{open_key_file, read_key_text};
-pub use line::{Line, Section};
 use parser::{KnownKeys, parse};
-pub use value::{AnyPrivateKey, validate_name};
+#[doc(hidden)]
+pub use {
+    abridged::Abridged,
+    input::{LineBuffer, LineReader, SecretBuffer, read_key, read_secret_file, read_text},
+    line::{Line, Section},
+    value::AnyPrivateKey,
+};
 
 use crate::change::{Refusal, State};
 pub use crate::settings::table::Key;
@@ -38,6 +40,8 @@ use crate::settings::table::*;
 use crate::{
     Mode, PeerChange, PeerSetup, PeerStatus, PrefixChange, PskSource, Request, Status, words,
 };
+
+const MAX_WARNINGS: usize = 50;
 
 /// A checked config file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,6 +97,8 @@ peer_table!(config_struct PeerConfig => PeerChange {
         pub line: usize,
         /// Whether the section is in the `PeersFile`, and not in the config itself.
         pub is_shared: bool,
+        /// Whether it is for a member whom the `PeersFile` does not list. It then says nothing else.
+        pub is_dropped: bool,
         /// `PresharedKey`, `PresharedKeyFile` or `PresharedKeyCommand`.
         pub psk: Option<PskSource>,
         /// `Endpoint`.
@@ -187,6 +193,15 @@ impl Config {
         state.commit(&state.plan_unchecked(self.to_request(Mode::Sync)));
         state.to_status()
     }
+
+    fn warn(&mut self, warning: Warning) {
+        let message = match self.warnings.len() {
+            ..MAX_WARNINGS => warning.message,
+            MAX_WARNINGS => "further warnings are left out".into(),
+            _ => return,
+        };
+        self.warnings.push(Warning { message, ..warning });
+    }
 }
 
 impl InterfaceConfig {
@@ -210,13 +225,13 @@ impl PeerConfig {
         let mut change = PeerChange {
             psk: self.psk.clone(),
             endpoint: self.endpoint.clone(),
+            remove: self.is_dropped,
             replace_allowed_ips: true,
             allowed_ips: self.allowed_ips.iter().copied().map(PrefixChange::Add).collect(),
             ..self.public_key.clone().into()
         };
         self.fill(&mut change, false);
         change.public_key_file.get_or_insert(None);
-        change.from_peers_file = self.is_shared.then_some(true);
         change
     }
 

@@ -10,12 +10,11 @@ use pqwg_proto::{Fingerprint, IpNet, MayReach, PublicKey};
 use super::repeats::Repeats;
 use super::value::{self, AnyPrivateKey, DnsEntry};
 use super::{
-    Cause, Config, Error, Key, Line, Options, PeerConfig, Section, Warning, input, peers_file,
+    Cause, Config, Error, InterfaceConfig, Key, Line, Options, PeerConfig, Section, Warning, input,
+    peers_file,
 };
 use crate::settings::{Kind, MAX_ENTRIES_IN_ALL, Slot};
 use crate::{MAX_PEERS, MAX_PREFIXES, PskSource};
-
-const MAX_WARNINGS: usize = 50;
 
 /// Public keys that have been read, by their stand-in or the path of their file.
 pub(crate) type KnownKeys = HashMap<String, PublicKey>;
@@ -145,11 +144,13 @@ impl<'a> Parser<'a> {
                 self.store(key, text)
             }
             Kind::SecretFile => {
-                let file = self.open_key_file(&self.resolve(text)?)?;
+                let path = self.resolve(text)?;
+                let file = self.open_key_file(&path)?;
                 if input::is_readable_by_others(&file) {
                     self.warn(self.line, "every user can read this key file; `chmod 600` it");
                 }
-                self.store(key, &input::read_key_text(file)?)
+                let stored = input::read_key_text(file).and_then(|text| self.store(key, &text));
+                stored.map_err(|cause| cause.in_key_file(&path))
             }
             Kind::Path => self.store(key, &self.resolve(text)?.to_string_lossy()),
             _ => self.store(key, text),
@@ -189,6 +190,7 @@ impl<'a> Parser<'a> {
                     self.allow(prefix?)?;
                 }
             }
+            Key::FromPeersFile => peer.from_peers_file = Some(value::boolean(text)?),
             Key::Endpoint => peer.endpoint = Some(value::endpoint(text)?),
             _ => {
                 let entries = interface.read(key, text).or_else(|| peer.read(key, text));
@@ -217,7 +219,9 @@ impl<'a> Parser<'a> {
         let file = (key == Key::PublicKeyFile).then(|| PathBuf::from(text));
         self.peer.config.public_key = match (self.known_keys.get(text), &file) {
             (Some(known), _) => known.clone(),
-            (None, Some(path)) => input::read_key(self.open_key_file(path)?)?,
+            (None, Some(path)) => {
+                input::read_key(self.open_key_file(path)?).map_err(|it| it.in_key_file(path))?
+            }
             (None, None) => value::key(text)?,
         };
         self.peer.config.public_key_file = file;
@@ -300,15 +304,13 @@ impl<'a> Parser<'a> {
                 return Err(self.error(line, Some(key), cause));
             }
         }
-        if let Some(path) = self.config.interface.peers_file.clone() {
-            self.read_peers_file(&path)?;
+        if self.is_peers_file {
+            return Ok(self.config);
         }
         super::nat_hooks::migrate(&mut self.config.interface);
-        for peer in &mut self.config.peers {
-            let (line, key) = (Some(peer.line), Some(Key::MayReach));
-            let file = self.config.interface.peers_file.as_deref().filter(|_| peer.is_shared);
-            let error = |cause| Error { path: file.unwrap_or(self.path).into(), line, key, cause };
-            peer.spell_out_reach(&self.config.interface).map_err(error)?;
+        spell_out_reach(&mut self.config.peers, &self.config.interface, self.path)?;
+        if let Some(path) = self.config.interface.peers_file.clone() {
+            self.read_peers_file(&path)?;
         }
         self.warn_of_missing_private_keys();
         Ok(self.config)
@@ -321,17 +323,21 @@ impl<'a> Parser<'a> {
         let file = input::open_config(path)
             .map_err(|error| Error { key: Some(Key::PeersFile), ..error })?;
         let parser = Parser::new(path, options, self.known_keys);
-        let shared =
+        let mut shared =
             Parser { is_peers_file: true, entry_count: self.entry_count, ..parser }.read(file)?;
         *allowed = allowed.or(shared.interface.allow_classic);
         self.config.warnings.extend(shared.warnings);
-        peers_file::add(&mut self.config, shared.peers, path)
+        spell_out_reach(&mut shared.peers, &self.config.interface, path)?;
+        peers_file::add(&mut self.config, shared.peers, [self.path, path])
     }
 
     /// Only a warning: a hook may set the key, and `addconf` needs none.
     fn warn_of_missing_private_keys(&mut self) {
         let Some(line) = self.interface_line else { return };
         let interface = &self.config.interface;
+        if interface.pre_up.iter().chain(&interface.post_up).any(|it| it.contains("private-key")) {
+            return;
+        }
         for (post_quantum, has_key, kind, command) in [
             (true, interface.private_key.is_some(), "post-quantum", "pqwg genkey"),
             (false, interface.classic_private_key.is_some(), "classical", "pqwg genkey --classic"),
@@ -363,19 +369,30 @@ impl<'a> Parser<'a> {
         if self.options.refuse_key_files {
             return Err(Cause::KeyFilesRefused);
         }
-        input::open_key_file(path)
+        input::open_key_file(path).map_err(|cause| cause.in_key_file(path))
     }
 
     fn warn(&mut self, line: usize, message: impl std::fmt::Display) {
-        let message = match self.config.warnings.len() {
-            ..MAX_WARNINGS => message.to_string(),
-            MAX_WARNINGS => "further warnings are left out".into(),
-            _ => return,
-        };
-        self.config.warnings.push(Warning { path: self.path.into(), line, message });
+        self.config.warn(Warning { path: self.path.into(), line, message: message.to_string() });
     }
 
     fn error(&self, line: usize, key: Option<Key>, cause: Cause) -> Error {
         Error { path: self.path.into(), line: Some(line), key, cause }
     }
+}
+
+fn spell_out_reach(
+    peers: &mut [PeerConfig],
+    interface: &InterfaceConfig,
+    path: &Path,
+) -> Result<(), Error> {
+    peers.iter_mut().try_for_each(|peer| {
+        let (line, key) = (Some(peer.line), Some(Key::MayReach));
+        peer.spell_out_reach(interface).map_err(|cause| Error {
+            path: path.into(),
+            line,
+            key,
+            cause,
+        })
+    })
 }

@@ -289,6 +289,20 @@ fn key_files_are_found_from_the_config_s_folder() {
         matches!(&*config.warnings, [Warning { line: 2, message, .. }] if message.contains("chmod"))
     );
 
+    for name in ["own.key", "peer.pub"] {
+        let whole = fs::read(at(name)).unwrap();
+        let refusal = || Config::load(at("wg0.conf")).unwrap_err().to_string();
+        fs::remove_file(at(name)).unwrap();
+        assert!(
+            refusal().contains(&format!("{}: cannot read", at(name).display())),
+            "{}",
+            refusal()
+        );
+        fs::write(at(name), "junk").unwrap();
+        assert!(refusal().contains(&format!("{}: ", at(name).display())), "{}", refusal());
+        fs::write(at(name), whole).unwrap();
+    }
+
     let sealed = Config::load_with(at("wg0.conf"), Options::default().refuse_key_files());
     assert!(matches!(sealed.unwrap_err().cause, Cause::KeyFilesRefused));
 }

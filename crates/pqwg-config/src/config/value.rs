@@ -11,6 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 use super::{Cause, Table};
+use crate::text::BYTE_ORDER_MARK;
 use crate::{CipherChoice, EndpointSpec, PskSource};
 
 /// The longest name of a peer, in bytes.
@@ -90,7 +91,7 @@ pub fn psk(key: PresharedKey) -> PskSource {
 }
 
 /// `true` or `false`.
-pub fn boolean(text: &str) -> Result<bool, Cause> {
+pub(crate) fn boolean(text: &str) -> Result<bool, Cause> {
     let is_one_of = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
     if is_one_of(["true", "yes", "on"]) {
         Ok(true)
@@ -118,12 +119,12 @@ pub(crate) fn cipher(text: &str) -> Result<Cipher, Cause> {
 }
 
 /// A port to listen on.
-pub fn port(text: &str) -> Result<u16, Cause> {
+pub(crate) fn port(text: &str) -> Result<u16, Cause> {
     text.parse().map_err(|_| Cause::Expected("a port from 0 to 65535"))
 }
 
 /// `off`, decimal or `0x` hex.
-pub fn fwmark(text: &str) -> Result<u32, Cause> {
+pub(crate) fn fwmark(text: &str) -> Result<u32, Cause> {
     let mark = match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
         Some(hex) => u32::from_str_radix(hex, 16),
         None if is_off(text) => Ok(0),
@@ -139,14 +140,9 @@ pub fn keepalive(text: &str) -> Result<u16, Cause> {
 }
 
 /// The rekey period in seconds.
-pub fn rekey_after(text: &str) -> Result<RekeyAfter, Cause> {
+pub(crate) fn rekey_after(text: &str) -> Result<RekeyAfter, Cause> {
     let period = text.parse().ok().and_then(RekeyAfter::from_secs);
     period.ok_or(Cause::Expected("seconds from 30 to 600"))
-}
-
-/// An address and port to listen on, or `off`.
-pub fn metrics_listen(text: &str) -> Result<Option<SocketAddr>, Cause> {
-    (!is_off(text)).then(|| listen_address(text)).transpose()
 }
 
 pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, Cause> {
@@ -261,7 +257,7 @@ pub(crate) fn table(text: &str) -> Result<Table, Cause> {
 
 /// Space, and the invisible marks that editors and web pages leave behind.
 pub(super) fn is_space(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
+    c.is_whitespace() || matches!(c, BYTE_ORDER_MARK | '\u{200b}')
 }
 
 pub(super) fn is_quoted(text: &str) -> bool {

@@ -141,6 +141,12 @@ macro_rules! config_struct {
                 None
             }
 
+            /// Takes from `other` the running settings of which this section says nothing.
+            #[allow(dead_code, reason = "only peers need it")]
+            pub(crate) fn complete_from(&mut self, other: &Self) {
+                $(form!($section $field).complete(&mut self.$field, &other.$field);)*
+            }
+
             /// Asks for the running settings. With `clear`, also for the defaults of those left out.
             pub(crate) fn fill(&self, change: &mut $change, clear: bool) {
                 $(change.$field = form!($section $field).change(&self.$field, clear);)*
@@ -158,13 +164,15 @@ macro_rules! change_struct {
         declare!($declaration $($(#[$doc])* $field: Option<held!($shape $item)> = None;)*);
 
         impl $name {
-            /// The words that [`Self::set`] knows.
+            /// The words that `set` knows.
+            #[doc(hidden)]
             pub fn set_words() -> Vec<$crate::SetWord> {
                 [$(form!($section $field).word::<held!($shape $item)>()),*].into_iter().flatten().collect()
             }
 
             /// Changes the setting that `pqwg set` calls `word`, or gives `None` if there is none.
             /// A secret is given as the file that holds it.
+            #[doc(hidden)]
             pub fn set(&mut self, word: &str, text: &str) -> Option<Result<(), Cause>> {
                 $(if form!($section $field).has_word(word) {
                     return Some(form!($section $field).typed(text).map(|new| self.$field = Some(new)));
@@ -255,12 +263,14 @@ macro_rules! status_struct {
 
         impl $name {
             /// The labels and values that `pqwg show` lists after the fields that it lays out itself.
+            #[doc(hidden)]
             pub fn rows(&self) -> Vec<(&'static str, String)> {
                 [$(form!($section $field).row(&self.$field)),*].into_iter().flatten().collect()
             }
 
             /// Those members of `pqwg show --json` that are one field each. None is a secret or a command.
-            pub fn members(&self) -> Vec<(&'static str, $crate::Member)> {
+            #[doc(hidden)]
+            pub fn members(&self) -> Vec<(&'static str, serde_json::Value)> {
                 [$(form!($section $field).member(&self.$field)),*].into_iter().flatten().collect()
             }
 

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
+use super::SetWord;
 use super::form::{Form, Kind, Text};
 use super::slot::Slot;
-use super::{Member, SetWord};
+use crate::Expires;
 use crate::config::{self, Cause, Key, value};
 use crate::text::Lines;
 use crate::uapi::field::Fields;
@@ -35,7 +38,8 @@ impl<T: Clone> Form<T> {
     pub(crate) fn read<S: Slot<T>>(&self, slot: &mut S, text: &str) -> Result<usize, Cause> {
         let before = slot.values().len();
         let is_unset = self.may_be_empty && !S::IS_LIST && text.is_empty();
-        if is_unset || self.may_be_off && value::is_off(text) {
+        let is_lifted = self.lifted_by.is_some_and(|word| text.eq_ignore_ascii_case(word));
+        if is_unset || is_lifted || self.may_be_off && value::is_off(text) {
             *slot = self.initial();
         } else if S::IS_LIST && self.kind != Kind::Command {
             let mut entries = value::list(text, self.parse).peekable();
@@ -47,6 +51,12 @@ impl<T: Clone> Form<T> {
             slot.put_bounded((self.parse)(text)?)?;
         }
         Ok(if S::IS_LIST { slot.values().len().saturating_sub(before) } else { 0 })
+    }
+
+    pub(crate) fn complete<S: Slot<T>>(&self, written: &mut S, other: &S) {
+        if written.values().is_empty() {
+            written.clone_from(other);
+        }
     }
 
     /// Writes config lines, unless the field has its default.
@@ -111,9 +121,10 @@ impl<T: Clone> Form<T> {
     /// How `pqwg set` names the field, if it is a setting of its own.
     pub(crate) fn word<S: Slot<T>>(&self) -> Option<SetWord> {
         let is_list = S::IS_LIST && self.kind != Kind::Command;
+        let lifted = self.lifted_by.map(|word| format!("|{word}")).unwrap_or_default();
         (!self.keys.is_empty()).then(|| SetWord {
             word: self.field.replace('_', "-"),
-            value: format!("{}{}", self.hint, if is_list { ",..." } else { "" }),
+            value: format!("{}{}{lifted}", self.hint, if is_list { ",..." } else { "" }),
         })
     }
 
@@ -124,9 +135,17 @@ impl<T: Clone> Form<T> {
     /// Reads a value on the command line, where nothing, or an empty key file, unsets the field.
     pub(crate) fn typed<S: Slot<T>>(&self, text: &str) -> Result<S, Cause> {
         let absolute = || value::path(text, Path::new(""));
+        if let Some(word) = self.lifted_by.filter(|_| text.trim().is_empty()) {
+            return Err(Cause::EmptyLimit(word));
+        }
         let text: Text = match self.kind {
-            Kind::Secret => config::read_key_text(config::open_key_file(&absolute()?)?)?,
+            Kind::Secret => {
+                let path = absolute()?;
+                let text = config::open_key_file(&path).and_then(config::read_key_text);
+                text.map_err(|cause| cause.in_key_file(&path))?
+            }
             Kind::Path if !text.is_empty() => absolute()?.display().to_string().into(),
+            _ if self.has_key(Key::Expires) => Expires::typed(text).into(),
             _ => text.to_owned().into(),
         };
         let mut slot = self.initial();
@@ -136,14 +155,14 @@ impl<T: Clone> Form<T> {
         Ok(slot)
     }
 
-    pub(crate) fn member<S: Slot<T>>(&self, slot: &S) -> Option<(&'static str, Member)> {
-        let wrap = if self.is_json_literal { Member::Literal } else { Member::Text };
-        let mut values =
-            slot.values().iter().map(|it| wrap(self.socket_text(Some(it)).to_string()));
-        self.in_json.then(|| match S::IS_LIST {
-            true => (self.field, Member::List(values.collect())),
-            false => (self.field, values.next().unwrap_or(Member::Null)),
-        })
+    pub(crate) fn member<S: Slot<T>>(&self, slot: &S) -> Option<(&'static str, Value)> {
+        let mut values = slot.values().iter().map(|it| match self.socket_text(Some(it)) {
+            text if self.is_json_literal => text.parse().unwrap_or_default(),
+            text => Value::from(text.as_str()),
+        });
+        let value =
+            || if S::IS_LIST { values.collect() } else { values.next().unwrap_or_default() };
+        self.in_json.then(value).map(|value| (self.field, value))
     }
 
     /// Its label and value in `pqwg show`.

@@ -44,6 +44,7 @@ pub(crate) struct Form<T> {
     pub(super) send: Option<fn(Option<&T>) -> Text>,
     pub(super) default: Option<fn() -> T>,
     pub(super) may_be_off: bool,
+    pub(super) lifted_by: Option<&'static str>,
     pub(super) may_be_empty: bool,
     pub(super) always_reported: bool,
     pub(super) in_json: bool,
@@ -142,6 +143,7 @@ impl<T> Form<T> {
             send: None,
             default: None,
             may_be_off: false,
+            lifted_by: None,
             may_be_empty: false,
             always_reported: false,
             in_json: true,
@@ -159,6 +161,11 @@ impl<T> Form<T> {
     /// Accepts a line with no value, as wg-quick does. Not for a setting whose absence lifts a limit.
     pub(super) const fn may_be_empty(self) -> Self {
         Self { may_be_empty: true, ..self }
+    }
+
+    /// Makes it a limit, which only this word takes away. An empty value may be a script's unset variable.
+    pub(super) const fn lifted_by(self, word: &'static str) -> Self {
+        Self { lifted_by: Some(word), ..self }
     }
 
     /// The config key of a field that shares another's.

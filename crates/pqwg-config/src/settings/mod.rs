@@ -25,16 +25,3 @@ pub struct SetWord {
     /// What must follow, as a help text puts it.
     pub value: String,
 }
-
-/// The value of a member in `pqwg show --json`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Member {
-    /// It is not set.
-    Null,
-    /// A number or a boolean, as JSON writes it.
-    Literal(String),
-    /// A string.
-    Text(String),
-    /// An array.
-    List(Vec<Member>),
-}

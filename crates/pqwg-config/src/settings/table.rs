@@ -145,9 +145,10 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         /// Whether we relay between it and the other peers so marked.
         [Relay] relay: One<bool> = BOOLEAN.shown_as("relay", |_| "we relay for it".into());
         /// What it may open through us. Without an entry, that is anything.
-        [MayReach] may_reach: List<Reach> = text("RULE", |rule| Ok(rule.parse::<Reach>()?)).shown("may reach");
+        [MayReach] may_reach: List<Reach> =
+            text("RULE", |rule| Ok(rule.parse::<Reach>()?)).lifted_by("any").shown("may reach");
         /// When it is cut off.
-        [Expires] expires: Optional<Expires> = text("DATE|TIME", str::parse).shown("expires");
+        [Expires] expires: Optional<Expires> = text("DATE|TIME|30d", str::parse).lifted_by("never").shown("expires");
     }
     file_only {
         /// Those of its allowed IPs that are its own addresses.
@@ -223,6 +224,7 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         PresharedKeyCommand: COMMAND.kind;
         AllowedIPs: Kind::Text;
         Endpoint: Kind::Text;
+        FromPeersFile: Kind::Text;
     }
 }}}
 

@@ -4,7 +4,7 @@ use super::form::{COMMAND, Form, PATH, PREFIX, secret};
 use crate::config::Key;
 use crate::text::Lines;
 use crate::uapi::field::Fields;
-use crate::{Member, PeerChange, PeerStatus, Request, Status};
+use crate::{PeerChange, PeerStatus, Request, Status};
 
 /// Whether a page has a table row that names `name` as code, in its first cell or else in any.
 fn has_row(page: &str, name: &str, cells: usize) -> bool {
@@ -49,8 +49,7 @@ fn a_list_has_a_form_for_each_place() {
     let mut lines = Lines::default();
     LIST.write(&nets, &mut lines);
     assert_eq!(lines.values(Key::Address).collect::<Vec<_>>(), ["10.0.0.0/8, ::1/128"]);
-    let texts = ["10.0.0.0/8", "::1/128"].map(|text| Member::Text(text.into()));
-    assert_eq!(LIST.member(&nets), Some(("some_nets", Member::List(texts.into()))));
+    assert_eq!(LIST.member(&nets), Some(("some_nets", ["10.0.0.0/8", "::1/128"].into())));
     assert_eq!(LIST.row(&nets), Some(("nets", "10.0.0.0/8, ::1/128".into())));
     assert!(LIST.has_word("some-nets") && !LIST.has_word("some_nets"));
 
@@ -75,5 +74,18 @@ fn a_secret_is_typed_as_a_file_and_neither_it_nor_a_command_is_in_json() {
     assert_eq!(form.member(&typed()), None);
     assert_eq!(COMMAND.of("command", &[]).member(&Some("pass show vpn".to_owned())), None);
     let path = PATH.of("path", &[]).member(&Some(std::path::PathBuf::from("/a")));
-    assert_eq!(path, Some(("path", Member::Text("/a".into()))));
+    assert_eq!(path, Some(("path", "/a".into())));
+}
+
+#[test]
+fn a_limit_is_lifted_by_its_word_and_never_by_an_empty_value() {
+    let mut change = PeerChange::new(Fingerprint::from_bytes([1; 32]));
+    for (word, lifter) in [("may-reach", "any"), ("expires", "never")] {
+        for empty in ["", " "] {
+            assert!(change.set(word, empty).unwrap().unwrap_err().to_string().contains(lifter));
+        }
+        assert!(change.set(word, ",").unwrap().is_err());
+        change.set(word, lifter).unwrap().unwrap();
+    }
+    assert_eq!((change.may_reach, change.expires), (Some(vec![]), Some(None)));
 }

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 use super::Error;
 use crate::config::{self, Cause, Config, Key, Options, SecretBuffer, Section};
 use crate::settings::Kind;
-use crate::{EndpointSpec, PeerStatus, PskSource, Status};
+use crate::{EndpointSpec, Expires, PeerStatus, PskSource, Status};
 
 const ENTRIES_PER_LINE: usize = 32;
 
@@ -33,6 +33,7 @@ impl Lines {
         let mut line = Self::default();
         match key.kind() {
             Kind::Path => line.put(key, config::value::path(text, Path::new(""))?.display()),
+            _ if key == Key::Expires => line.put(key, Expires::typed(text.trim())),
             _ => line.put(key, text.trim()),
         }
         let mut trial = SecretBuffer::default();
@@ -179,6 +180,7 @@ impl Lines {
             None => out.put(Key::PublicKey, key),
         }
         out.append(settings.without(Key::Name));
+        out.put_some(Key::FromPeersFile, peer.from_peers_file.then_some(true));
         out.checked()
     }
 

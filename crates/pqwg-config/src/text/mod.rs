@@ -8,6 +8,8 @@ pub use lines::{Lines, as_configured, render};
 
 use crate::config::Key;
 
+pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
+
 /// Why some state has no lines.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -17,4 +19,9 @@ pub enum Error {
     UnwritablePath(Key, PathBuf),
     #[error("the daemon did not give a peer's whole key")]
     NoWholeKey,
+}
+
+/// A file's contents, without the mark that some editors put first.
+pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix(BYTE_ORDER_MARK.encode_utf8(&mut [0; 4]).as_bytes()).unwrap_or(text)
 }

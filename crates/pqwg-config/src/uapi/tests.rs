@@ -190,6 +190,7 @@ fn what_stock_wg_sends_is_understood() {
         mode: Mode::ReplacePeers,
         classic_private_key: Some(Some(ClassicPrivateKey::from_bytes([2; 32]))),
         fwmark: Some(0),
+        is_from_wg: true,
         peers: vec![peer],
         ..Request::default()
     };

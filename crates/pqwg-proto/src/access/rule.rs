@@ -91,6 +91,20 @@ impl MayReach {
 }
 
 impl Reach {
+    /// The entries that allow just what both lists do, as far as one list can hold them.
+    pub fn common(one: &[Self], other: &[Self]) -> Vec<Self> {
+        let both = |ours: Rule, theirs: Rule| {
+            let mut prefixes = [ours.prefix, theirs.prefix];
+            prefixes.sort_by_key(IpNet::prefix_len);
+            let [wider, prefix] = prefixes;
+            let scope = ours.scope.common(theirs.scope).filter(|_| wider.contains(&prefix))?;
+            Some(Self(Some(Rule { prefix, scope })))
+        };
+        let pairs = one.iter().flat_map(|ours| other.iter().filter_map(|it| both(ours.0?, it.0?)));
+        let common: Vec<_> = pairs.take(MAX_RULES).collect();
+        if common.is_empty() { vec![Self(None)] } else { common }
+    }
+
     /// Whether this entry allows all that `other` does.
     #[doc(hidden)]
     pub fn covers(&self, other: &Self) -> bool {
@@ -102,6 +116,20 @@ impl Reach {
 }
 
 impl Scope {
+    fn common(self, other: Self) -> Option<Self> {
+        let overlap = |ours: Ports, theirs: Ports| {
+            let (first, last) = (ours.first.max(theirs.first), ours.last.min(theirs.last));
+            (first <= last).then_some(Ports { first, last })
+        };
+        match (self, other) {
+            (Self::Everything, scope) | (scope, Self::Everything) => Some(scope),
+            (Self::Icmp, Self::Icmp) => Some(self),
+            (Self::Tcp(ours), Self::Tcp(theirs)) => overlap(ours, theirs).map(Self::Tcp),
+            (Self::Udp(ours), Self::Udp(theirs)) => overlap(ours, theirs).map(Self::Udp),
+            _ => None,
+        }
+    }
+
     fn covers(self, other: Self) -> bool {
         match (self, other) {
             (Self::Everything, _) | (Self::Icmp, Self::Icmp) => true,

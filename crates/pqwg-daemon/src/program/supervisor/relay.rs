@@ -5,18 +5,16 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use pqwg_config::Request;
-use pqwg_config::config::{SecretBuffer, value};
+use pqwg_config::config::{LineBuffer, SecretBuffer, value};
 use pqwg_config::uapi::{self, Command, Decoder};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::{sleep, timeout};
-use zeroize::Zeroizing;
 
 use super::reply::{self, Forged, StatusCheck};
 use super::{Supervisor, process};
@@ -40,8 +38,7 @@ struct Relay<'a> {
 /// Reads lines that may hold secrets.
 struct Lines {
     stream: UnixStream,
-    block: Zeroizing<Vec<u8>>,
-    unread: Range<usize>,
+    buffer: LineBuffer,
 }
 
 pub(super) async fn accept_clients(
@@ -125,7 +122,10 @@ impl<'a> Relay<'a> {
             Err(_) => None,
         };
         let reply = self.take_verdict(request).await?;
-        write(client, &reply).await.map(|()| true)
+        write(client, &reply).await?;
+        // A client may stay connected long after it has removed many peers.
+        sys::release_memory();
+        Ok(true)
     }
 
     async fn take_verdict(&mut self, request: Option<Request>) -> io::Result<SecretBuffer> {
@@ -208,27 +208,19 @@ async fn write(client: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resu
 
 impl Lines {
     fn new(stream: UnixStream) -> Self {
-        Self { stream, block: Zeroizing::new(vec![0; BLOCK]), unread: 0..0 }
+        Self { stream, buffer: LineBuffer::default() }
     }
 
     /// The next whole line. Of one that is too long, just enough is kept for a decoder to refuse it.
     async fn next(&mut self) -> io::Result<SecretBuffer> {
-        let mut line = SecretBuffer::default();
-        loop {
-            let unread = &self.block[self.unread.clone()];
-            let end = unread.iter().position(|&byte| byte == b'\n');
-            line.push(&unread[..end.unwrap_or(unread.len()).min(uapi::MAX_LINE + 1 - line.len())]);
-            if let Some(end) = end {
-                self.unread.start += end + 1;
-                line.push("\n");
-                return Ok(line);
-            }
+        while !self.buffer.advance() {
             // A message of many megabytes must not keep signals and other clients waiting.
             yield_now().await;
-            self.unread = 0..self.stream.read(&mut self.block).await?;
-            if self.unread.is_empty() {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+            match self.stream.read(self.buffer.space()).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                len => self.buffer.filled(len),
             }
         }
+        Ok(self.buffer.take())
     }
 }

@@ -5,10 +5,9 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use nix::poll::{PollFd, PollFlags, poll};
-use pqwg_config::config::SecretBuffer;
+use pqwg_config::config::{LineReader, SecretBuffer};
 use pqwg_config::uapi::{self, Command, Decoder};
 use pqwg_tunnel::{Error, Tunnel};
-use zeroize::Zeroizing;
 
 use crate::sys;
 
@@ -20,43 +19,39 @@ pub(crate) fn serve(connection: UnixStream, tunnel: &Tunnel) {
     sys::release_memory();
 }
 
+/// The supervisor has cut any line that is too long, and left enough for the decoder to refuse it.
 fn answer_all(mut connection: &UnixStream, tunnel: &Tunnel) -> io::Result<()> {
-    let (mut decoder, mut line) = (Decoder::new(), SecretBuffer::default());
-    let mut block = Zeroizing::new(vec![0; BLOCK]);
-    while let len @ 1.. = connection.read(&mut block)? {
-        for piece in block[..len].split_inclusive(|&byte| byte == b'\n') {
-            // What is kept of a line that is too long is still too long, so the decoder refuses it.
-            if line.len() <= uapi::MAX_LINE {
-                line.push(piece);
-            }
-            if !piece.ends_with(b"\n") {
+    let (mut decoder, mut lines) = (Decoder::new(), LineReader::new(Thrifty(connection)));
+    while let Ok(Some(line)) = lines.next_line() {
+        let refusal = |errno, text: String| uapi::encode_set_reply(Err((errno, &text)));
+        let reply = match decoder.feed(line) {
+            Ok(None) => continue,
+            Ok(Some(Command::Get { public_keys })) => {
+                send_status(connection, tunnel, public_keys)?;
                 continue;
             }
-            let failure = match decoder.feed(&std::mem::take(&mut line)) {
-                Ok(None) => continue,
-                Ok(Some(Command::Get { public_keys })) => {
-                    send_status(connection, tunnel, public_keys)?;
-                    continue;
-                }
-                Ok(Some(Command::Set(request))) => match tunnel.apply(request) {
-                    Err(warning @ Error::NotWithdrawn { .. }) => {
-                        connection
-                            .write_all(uapi::encode_set_warning(&warning.to_string()).as_bytes())?;
-                        continue;
-                    }
-                    result => result.err().map(|error| (error.errno(), error.to_string())),
-                },
-                Err(error) => Some((error.errno(), error.to_string())),
-            };
-            let result = failure.as_ref().map_or(Ok(()), |(errno, text)| Err((*errno, &**text)));
-            connection.write_all(uapi::encode_set_reply(result).as_bytes())?;
-        }
-        // A client may stay connected long after it has removed many peers.
-        if poll(&mut [PollFd::new(connection.as_fd(), PollFlags::POLLIN)], IDLE_MILLIS) == Ok(0) {
-            sys::release_memory();
-        }
+            Ok(Some(Command::Set(request))) => match tunnel.apply(request) {
+                Ok(()) => uapi::encode_set_reply(Ok(())),
+                Err(it @ Error::NotWithdrawn { .. }) => uapi::encode_set_warning(&it.to_string()),
+                Err(error) => refusal(error.errno(), error.to_string()),
+            },
+            Err(error) => refusal(error.errno(), error.to_string()),
+        };
+        connection.write_all(reply.as_bytes())?;
     }
     Ok(())
+}
+
+/// Gives memory back while it waits: a client may stay connected long after it has removed many peers.
+struct Thrifty<'a>(&'a UnixStream);
+
+impl Read for Thrifty<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], IDLE_MILLIS) == Ok(0) {
+            sys::release_memory();
+        }
+        self.0.read(buffer)
+    }
 }
 
 fn send_status(mut connection: &UnixStream, tunnel: &Tunnel, public_keys: bool) -> io::Result<()> {
