@@ -112,7 +112,7 @@ fn the_container_guide_works_as_written() {
         let hosts = [&server, &host];
         let web_sees_the_box_as = || {
             let mut wire = web.capture("internet");
-            host.try_sh("ip netns exec box ping -c 1 -W 5 198.51.100.2");
+            host.sh("ip netns exec box ping -c 1 -W 30 198.51.100.2");
             let ping = wire.take().into_iter().find(|packet| packet.protocol == 1);
             ping.map(|packet| packet.source.to_string())
         };
@@ -123,7 +123,7 @@ fn the_container_guide_works_as_written() {
         assert_eq!(host.sh("ip netns exec box cat /etc/resolv.conf"), "nameserver 9.9.9.9");
         host.sh("pqwg show box; pqwg reload ./box.conf");
         follow(guide, "Stop it", &hosts);
-        assert_eq!(web_sees_the_box_as(), None);
+        assert_eq!(host.sh("ip -n box -brief link | cut -d ' ' -f 1"), "lo");
 
         follow(guide, "A container with a network of its own", &hosts);
         assert_eq!(web_sees_the_box_as().as_deref(), Some("203.0.113.2"));

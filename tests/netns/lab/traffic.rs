@@ -44,11 +44,6 @@ impl Host {
         echo.send(&echo.request(56));
     }
 
-    /// Whether a ping is answered within half a second.
-    pub fn answers_soon(&self, target: &str) -> bool {
-        self.try_ping(target, 56, Duration::from_millis(500))
-    }
-
     /// Whether a ping with `size` bytes of data is answered in time. A "no" may be the machine's load:
     /// [`Host::assert_blocked`] shows that a ping cannot pass.
     pub fn try_ping(&self, target: &str, size: usize, timeout: Duration) -> bool {
