@@ -1,4 +1,6 @@
-//! The release's own binary, which each host has as `released`, against today's `pqwg`.
+//! Each release's own binary, which a host has as `released`, against today's `pqwg`.
+
+mod stored;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
@@ -9,45 +11,81 @@ use std::process::Command;
 use pqwg_proto::Suite;
 use serde_json::Value;
 
-use crate::lab::{self, Host, Keys, Tunnel, assert_has};
+use crate::lab::{self, Host, Keys, Tunnel, assert_has, eventually};
 use crate::up_down::{road_warrior, snapshot};
 
-const SUITES: [&str; 6] = [
-    "mceliece-dagger",
-    "mceliece-dagger-x25519",
-    "mlkem768",
-    "mlkem768-x25519",
-    "mlkem1024-x25519",
-    "kyber512-tweaked",
-];
+const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
 
 /// Values that differ from one run to the next.
-const VOLATILE: [&str; 6] =
-    ["psk_warning", "latest_handshake", "handshakes", "received_bytes", "sent_bytes", "message"];
+const VOLATILE: [&str; 8] = [
+    "psk_warning",
+    "worker_user",
+    "rtt_ms",
+    "latest_handshake",
+    "handshakes",
+    "received_bytes",
+    "sent_bytes",
+    "message",
+];
 
-/// Runs `test`, giving it a function that installs `released` on a host.
-fn with_release(needs: &[&str], test: impl FnOnce(&dyn Fn(&Host))) {
-    let installer = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/install-release");
-    let output = Command::new(installer).output().unwrap();
-    if output.status.code() == Some(3) {
-        let name = std::thread::current().name().unwrap().to_owned();
-        let notice = format!("SKIPPED {name}: it needs the git history\n");
-        return io::stderr().write_all(notice.as_bytes()).unwrap();
+struct Release {
+    version: &'static str,
+    folder: String,
+}
+
+impl Release {
+    fn install(&self, host: &Host) {
+        host.sh(format!("ln -s '{}/pqwg' /run/bin/released", self.folder));
+        assert_eq!(host.sh("released --version"), format!("pqwg {}", self.version));
     }
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let folder = String::from_utf8(output.stdout).unwrap();
-    let link = format!("ln -s '{}/pqwg' /run/bin/released", folder.trim());
-    lab::run(needs, || test(&|host| drop(host.sh(&link))));
+}
+
+/// Runs `test` once for each of these releases, which are built if need be.
+fn with_releases(versions: &[&'static str], needs: &[&str], test: impl Fn(&Release)) {
+    let installer = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/install-release");
+    let mut releases = Vec::new();
+    for &version in versions {
+        let output = Command::new(installer).arg(version).output().unwrap();
+        if output.status.code() == Some(3) {
+            let name = std::thread::current().name().unwrap().to_owned();
+            let notice = format!("SKIPPED {name}: it needs the git history\n");
+            return io::stderr().write_all(notice.as_bytes()).unwrap();
+        }
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let folder = String::from_utf8(output.stdout).unwrap().trim().to_owned();
+        releases.push(Release { version, folder });
+    }
+    lab::run(needs, || {
+        for release in &releases {
+            println!("with {}", release.version);
+            test(release);
+        }
+    });
 }
 
 #[test]
-fn every_suite_connects_with_the_release_in_both_roles() {
-    with_release(&[], |install| {
-        let suites = SUITES.iter().filter_map(|name| name.parse::<Suite>().ok());
+fn every_suite_connects_with_the_first_release_in_both_roles() {
+    every_suite_connects_in_both_roles("0.1.0");
+}
+
+#[test]
+fn every_suite_connects_with_the_second_release_in_both_roles() {
+    every_suite_connects_in_both_roles("0.2.0");
+}
+
+fn every_suite_connects_in_both_roles(version: &'static str) {
+    with_releases(&[version], &[], |release| {
+        let listed = stored::text(release.version, "fingerprints");
+        let names = listed.lines().map(|line| line.split_once(' ').unwrap().0);
+        let is_built = |name: &&str| {
+            (cfg!(feature = "mceliece") || !name.starts_with("mceliece"))
+                && (cfg!(feature = "signatures") || !name.starts_with("mldsa"))
+        };
+        let suites = names.filter(is_built).map(|name| name.parse::<Suite>().unwrap());
         assert!(suites.clone().count() >= 4);
         for suite in suites {
             let Tunnel { server, client, .. } = Tunnel::new(suite);
-            [&server, &client].into_iter().for_each(install);
+            [&server, &client].into_iter().for_each(|host| release.install(host));
             for (responder, initiator) in [("released", "pqwg"), ("pqwg", "released")] {
                 server.sh(format!("{responder} up wg0"));
                 client.sh(format!("{initiator} up wg0"));
@@ -62,14 +100,62 @@ fn every_suite_connects_with_the_release_in_both_roles() {
 }
 
 #[test]
-fn health_asks_a_peer_on_the_release_by_a_handshake() {
-    with_release(&[], |install| {
+#[cfg(feature = "websocket")]
+fn a_websocket_connects_with_the_release_in_both_roles() {
+    with_releases(&["0.2.0"], &[], |release| {
         let Tunnel { server, client, .. } = Tunnel::default();
-        install(&server);
+        [&server, &client].into_iter().for_each(|host| release.install(host));
+        server.add_to_interface("WebSocketListen = 192.0.2.1:8080");
+        client.edit("wg0", "192.0.2.1:51820", "192.0.2.1:9\nFallback = ws://192.0.2.1:8080/");
+        for (responder, initiator) in [("released", "pqwg"), ("pqwg", "released")] {
+            server.sh(format!("{responder} up wg0"));
+            client.sh(format!("{initiator} up wg0"));
+            client.reach("10.7.0.1");
+            server.transfer(&client, "10.7.0.2", 1 << 20);
+            server.sh(format!("{responder} down wg0"));
+            client.sh(format!("{initiator} down wg0"));
+        }
+    });
+}
+
+#[test]
+#[cfg(feature = "wss")]
+fn the_release_relays_as_a_hub_and_is_relayed_as_a_member() {
+    with_releases(&["0.2.0"], &["nft"], |release| {
+        for old in ["hub", "alice"] {
+            // Nothing is forwarded, so the members have no way but the relay.
+            let hub = Host::new("hub");
+            hub.sh("nft 'table inet apart { chain c { type filter hook forward priority 0; policy drop; }; }'");
+            let [alice, bob] = [("alice", "192.168.1"), ("bob", "192.168.2")]
+                .map(|(name, network)| crate::guides::attach(name, &hub, network));
+            for host in [&hub, &alice, &bob] {
+                release.install(host);
+                stored::furnish(host, release.version, "192.168.1.1");
+                let pqwg = if host.name == old { "released" } else { "pqwg" };
+                host.sh(format!("{pqwg} up {}", host.name));
+            }
+            alice.reach("10.7.0.3");
+            alice.transfer(&bob, "10.7.0.3", 1 << 20);
+            bob.transfer(&alice, "10.7.0.2", 1 << 20);
+            assert_has(bob.sh("pqwg show bob"), "path: relay");
+        }
+    });
+}
+
+#[test]
+fn health_gets_an_answer_from_a_peer_on_a_release() {
+    with_releases(&RELEASES, &[], |release| {
+        let Tunnel { server, client, .. } = Tunnel::default();
+        release.install(&server);
         server.sh("released up wg0");
         client.sh("pqwg up wg0");
         client.ping("10.7.0.1");
-        assert_eq!(client.sh("pqwg health wg0 --timeout 30"), "server: ok, by a handshake");
+        // The first release answers no probe.
+        let has_probes = release.version != "0.1.0";
+        eventually("Offers have crossed", || client.peer("wg0").rtt_ms.is_some() == has_probes);
+        let health = client.sh("pqwg health wg0 --timeout 30");
+        assert_has(&health, "server: ok");
+        assert_eq!(health.contains("by a handshake"), !has_probes, "{health}");
         server.sh("released down wg0");
         assert_has(client.sh("! pqwg health wg0 --timeout 1"), "server: FAILED");
     });
@@ -77,9 +163,9 @@ fn health_asks_a_peer_on_the_release_by_a_handshake() {
 
 #[test]
 fn a_client_config_from_either_version_connects_on_the_other() {
-    with_release(&[], |install| {
+    with_releases(&RELEASES, &[], |release| {
         let Tunnel { server, client, .. } = Tunnel::default();
-        [&server, &client].into_iter().for_each(install);
+        [&server, &client].into_iter().for_each(|host| release.install(host));
         for (ours, theirs) in [("released", "pqwg"), ("pqwg", "released")] {
             server.sh(format!("rm /etc/pqwg/wg0.conf; {ours} init wg0 --endpoint 192.0.2.1"));
             client.configure("wg0", server.sh(format!("{ours} peer add wg0 laptop")));
@@ -94,9 +180,9 @@ fn a_client_config_from_either_version_connects_on_the_other() {
 
 #[test]
 fn no_field_and_no_metric_is_lost() {
-    with_release(&[], |install| {
+    with_releases(&RELEASES, &[], |release| {
         let Tunnel { server, client, .. } = Tunnel::default();
-        install(&server);
+        release.install(&server);
         client.add_to_interface("ListenPort = 4000");
         server.add_to_interface("MetricsListen = 127.0.0.1:9586\nFwMark = 7\nAllowClassic = true");
         server.append(&format!(
@@ -109,12 +195,18 @@ fn no_field_and_no_metric_is_lost() {
             server.sh(format!("{pqwg} up wg0"));
             client.sh("pqwg up wg0");
             client.ping("10.7.0.1");
-            let json = server.sh(format!("{pqwg} show wg0 --json"));
+            let show = || server.sh(format!("{pqwg} show wg0 --json"));
+            let show = || serde_json::from_str::<Value>(&show()).unwrap();
+            if release.version != "0.1.0" {
+                eventually("Offers have crossed", || show()["peers"][0]["rtt_ms"].is_number());
+            }
+            server.settle();
+            let json = show();
             let dump = steady_columns(&server.sh(format!("{pqwg} show wg0 dump")));
             let metrics = metric_series(&server);
             server.sh(format!("{pqwg} down wg0"));
             client.sh("pqwg down wg0");
-            (serde_json::from_str::<Value>(&json).unwrap(), dump, metrics)
+            (json, dump, metrics)
         };
         let (json, dump, old_metrics) = observe("released");
         let (new_json, new_dump, new_metrics) = observe("pqwg");
@@ -176,9 +268,9 @@ fn metric_series(host: &Host) -> BTreeSet<String> {
 
 #[test]
 fn no_command_and_no_flag_is_lost() {
-    with_release(&[], |install| {
+    with_releases(&RELEASES, &[], |release| {
         let host = Host::new("host");
-        install(&host);
+        release.install(&host);
         let (mut commands, mut checked) = (vec![String::new(), "daemon".to_owned()], 0);
         while let Some(command) = commands.pop() {
             let [old, new] = ["released", "pqwg"].map(|it| host.sh(format!("{it} {command} -h")));
@@ -201,9 +293,9 @@ fn flags(help: &str) -> BTreeSet<&str> {
 
 #[test]
 fn down_and_up_clean_up_after_a_release_that_crashed() {
-    with_release(&["nft"], |install| {
+    with_releases(&RELEASES, &["nft"], |release| {
         let (Tunnel { client, server: _server, .. }, before) = road_warrior();
-        install(&client);
+        release.install(&client);
         for comes_up_again in [false, true] {
             client.sh("released up wg0");
             client.ping("10.7.0.1");
@@ -216,23 +308,5 @@ fn down_and_up_clean_up_after_a_release_that_crashed() {
             client.sh("pqwg down wg0");
             assert_eq!(snapshot(&client), before, "with an `up` between: {comes_up_again}");
         }
-    });
-}
-
-/// This one needs no history: the journal is stored, and what it records is made by hand.
-#[test]
-fn down_undoes_what_a_journal_of_the_release_records() {
-    lab::run(&["nft"], || {
-        let (Tunnel { client, server: _server, .. }, before) = road_warrior();
-        client.write("/run/wireguard/wg0.journal", include_str!("../release/written/wg0.journal"));
-        client.sh("nft add table inet pqwg-wg0; echo nameserver 10.7.0.1 | resolvconf -a wg0
-            echo 1 > /proc/sys/net/ipv4/conf/all/src_valid_mark
-            for family in -4 -6; do
-                ip $family rule add priority 32764 table main suppress_prefixlength 0
-                ip $family rule add priority 32765 not fwmark 51820 table 51820
-            done");
-        assert_ne!(snapshot(&client), before);
-        client.sh("pqwg down wg0");
-        assert_eq!(snapshot(&client), before);
     });
 }
