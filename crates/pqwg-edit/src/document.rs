@@ -3,11 +3,9 @@
 use std::ops::Range;
 
 use pqwg_config::config::{Key, Line, SecretBuffer, Section};
-use pqwg_config::text::Lines;
+use pqwg_config::text::{Lines, without_byte_order_mark};
 
 use super::Error;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A config's text and the edits to it so far. A key may be edited once in each section.
 pub struct Document<'a> {
@@ -164,7 +162,8 @@ impl<'a> Document<'a> {
             pieces.extend(Some(&self.text[copied..range.start]).filter(|kept| !kept.is_empty()));
             copied = range.end;
             if !text.is_empty() {
-                if pieces.last().is_some_and(|it| *it != BYTE_ORDER_MARK && !it.ends_with(b"\n")) {
+                let last = pieces.last().and_then(|it| without_byte_order_mark(it).last());
+                if last.is_some_and(|&byte| byte != b'\n') {
                     pieces.push(self.newline.as_bytes());
                 }
                 pieces.push(text);
@@ -205,7 +204,7 @@ impl Block<'_> {
 }
 
 fn start_of(text: &[u8]) -> usize {
-    if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }
+    text.len() - without_byte_order_mark(text).len()
 }
 
 fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

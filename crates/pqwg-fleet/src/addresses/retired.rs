@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use pqwg_config::config::PeerConfig;
+use pqwg_config::text::without_byte_order_mark;
 use pqwg_config::words::join;
 use pqwg_config::{MAX_PEERS, files};
 
@@ -23,11 +24,11 @@ const MAX_ADDRESSES: usize = 2 * MAX_PEERS;
 pub(super) fn read(server: &Server) -> Result<Vec<IpAddr>> {
     let path = path(server);
     let read = || -> Result<_, Box<dyn std::error::Error>> {
-        let text = match fs::read_to_string(&path) {
+        let text = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             text => text?,
         };
-        let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let mut lines = str::from_utf8(without_byte_order_mark(&text))?.lines().map(str::trim);
         if lines.next() != Some(HEADER) {
             return Err(format!("it does not start with `{HEADER}`").into());
         }
