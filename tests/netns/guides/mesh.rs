@@ -30,5 +30,11 @@ fn the_mesh_guide_works_as_written() {
         alice.transfer(carol, "10.7.0.4", 1 << 20);
         assert_has(alice.sh("pqwg show mesh"), "path: relay (");
         assert_eq!(alices("bob").handshakes, handshakes);
+
+        // The guide has left bob with the roster that lacks carol.
+        eventually("bob is told why carol cannot reach him", || {
+            carol.try_sh("ping -c 1 -W 1 10.7.0.3");
+            bob.sh("pqwg show mesh").contains("the roster here is out of date")
+        });
     });
 }
