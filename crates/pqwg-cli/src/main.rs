@@ -18,6 +18,7 @@ mod set;
 mod show;
 mod suites;
 mod target;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

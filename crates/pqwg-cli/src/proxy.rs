@@ -40,6 +40,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<()> {
     let target = Target::of_any_file(&args.file, "proxy")?;
     let foreground = Foreground::new(&target.name, log::LevelFilter::Info)?;
+    let turn = pqwg_edit::Turn::take_to_apply(&target.path)?;
     let config = target.load()?;
     let interface = &config.interface;
     let hooks = [&interface.pre_up, &interface.post_up, &interface.pre_down, &interface.post_down];
@@ -71,6 +72,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
     let proxy = Proxy::start(&config, options)?;
     foreground.serve(proxy.tunnel(), || {
+        drop(turn);
         proxy.listeners().iter().for_each(output::note);
         args.expose.iter().for_each(output::note);
     });

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
@@ -112,8 +112,12 @@ fn open_private(path: &Path, owner: u32) -> io::Result<File> {
         fs::remove_file(path)?;
     }
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    let lock =
-        File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
+    let mut options = File::options();
+    options.append(true).mode(0o600).custom_flags(flags);
+    // One that root leaves behind must not keep the config's owner out.
+    let made = options.clone().create_new(true).open(path);
+    let made = made.inspect(|lock| _ = fchown(lock, Some(owner), None));
+    let lock = made.or_else(|_| options.create(true).open(path))?;
     if !trusted.contains(&lock.metadata()?.uid()) {
         let path = path.display();
         let message =

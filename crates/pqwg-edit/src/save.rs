@@ -49,7 +49,9 @@ pub(super) fn merge(
     let is_new = |peer: &&PeerStatus| {
         unsaved.contains_key(&peer.fingerprint) && !in_force.contains_key(&peer.fingerprint)
     };
-    for peer in status.peers.iter().filter(is_new).filter(|peer| !peer.from_peers_file) {
+    for peer in
+        status.peers.iter().filter(is_new).filter(|it| !it.from_peers_file && !it.is_next_key)
+    {
         let owner = Some(peer.fingerprint);
         let was_deleted = baseline.is_some_and(|baseline| baseline.has(owner));
         if !was_deleted && !merge.by_hook(owner, |change| *change == Change::Added) {

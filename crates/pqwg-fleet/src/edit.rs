@@ -146,7 +146,11 @@ impl<'a> Edit<'a> {
                 Some(running) if self.revoked().is_none() => {
                     changes.extend(update(&wanted, &asked, running));
                 }
-                _ => changes.push(wanted.to_change()),
+                _ => {
+                    let mut change = wanted.to_change();
+                    change.is_next_key.get_or_insert(false);
+                    changes.push(change);
+                }
             }
         }
         changes

@@ -13,7 +13,7 @@ use pqwg_config::config::{self, AnyPrivateKey, Config, Key, Line, value};
 use pqwg_config::files::{WriteError, folder_of, hidden_name};
 use pqwg_config::text::Lines;
 use pqwg_config::words::join;
-use pqwg_config::{PeerStatus, Problem};
+use pqwg_config::{History, PeerStatus, Problem};
 use pqwg_edit::{Document, NewFiles, Place};
 use pqwg_proto::PrivateKey;
 use zeroize::Zeroizing;
@@ -130,10 +130,9 @@ impl Server {
         let running: HashSet<_> = peers.iter().map(|peer| peer.fingerprint).collect();
         let mut listed = self.config().to_status();
         listed.peers.retain(|peer| !running.contains(&peer.fingerprint));
+        History::of(&self.name).fill(&mut listed);
         peers.append(&mut listed.peers);
-        peers.retain(|peer| {
-            peer.protocol.is_post_quantum() && (peer.handshakes == 0 || peer.uses_previous_key)
-        });
+        peers.retain(|peer| peer.protocol.is_post_quantum() && !peer.uses_current_key);
         peers
     }
 

@@ -59,7 +59,7 @@ impl Server {
         let is_member = terms.get(Key::Relay).is_some_and(|lines| !lines.is_empty());
         let of_mesh = roster::members(config).next().filter(|_| is_member);
         let usual = Protocol::PostQuantum(Suite::default());
-        let keys = choice.keys(of_mesh.map_or(usual, |it| it.public_key.protocol()), None)?;
+        let mut keys = choice.keys(of_mesh.map_or(usual, |it| it.public_key.protocol()), None)?;
         match index.map(|index| &config.peers[index]) {
             None => {
                 terms.set(Key::Name, name)?;
@@ -68,7 +68,16 @@ impl Server {
                 }
             }
             Some(old)
-                if !keys::is_post_quantum(old) && keys.public.protocol().is_post_quantum() => {}
+                if !keys::is_post_quantum(old) && keys.public.protocol().is_post_quantum() =>
+            {
+                if is_member {
+                    refuse!(
+                        "{name} stays classical until its new key connects; leave out --mesh, and \
+                         then run `pqwg peer set --mesh`"
+                    );
+                }
+                keys.is_next = true;
+            }
             Some(_) => refuse!(
                 "there is already a peer named {name}; choose another name, or use `pqwg peer reissue`"
             ),
@@ -89,6 +98,21 @@ impl Server {
         }
         let keys = choice.keys(peer.public_key.protocol(), Some(keys::has_psk(peer)))?;
         self.edit(Some(index), Some(keys), terms)
+    }
+
+    /// Lets a next key that has connected take the place of its peer's present one, if any has.
+    pub fn promote(&self) -> Result<Option<Edit<'_>>> {
+        let running = self.running.iter().flat_map(|status| &status.peers);
+        let seen: HashSet<_> =
+            running.filter(|peer| peer.last_seen.is_some()).map(|peer| peer.fingerprint).collect();
+        let promoted = self.config().peers.iter().enumerate().find_map(|(index, peer)| {
+            let public = peer.successor()?.public_key;
+            let keys = Keys { secret: None, public, psk: peer.next_psk.clone(), is_next: false };
+            seen.contains(&keys.public.fingerprint()).then_some((index, keys))
+        });
+        promoted
+            .map(|(index, keys)| self.edit(Some(index), Some(keys), Terms::default()))
+            .transpose()
     }
 
     /// Removes a peer from the file and the interface, whichever has it.

@@ -23,8 +23,9 @@ pub(crate) struct Args {
 }
 
 /// The hidden `pqwg daemon`.
-pub(crate) fn run(args: Args) -> ExitCode {
+pub(crate) fn run(mut args: Args) -> ExitCode {
     let name = args.program.interface.clone();
+    args.program.on_next_key = Some(crate::upgrade::look);
     let mut has_served = false;
     let code = program::run(args.program, || {
         has_served = true;

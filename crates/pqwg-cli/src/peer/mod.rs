@@ -14,7 +14,7 @@ use report::{Outcome, Report};
 
 use crate::editing::Editing;
 use crate::target::Target;
-use crate::{host, output};
+use crate::{host, output, upgrade};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -141,6 +141,9 @@ fn add(args: &Add) -> Result<()> {
         }
     }
     let edit = server.add(name, &choice, terms).with_context(|| format!("{name} was not added"))?;
+    if index.is_some() {
+        upgrade::require_possible(server, name)?;
+    }
     finish(editing, edit, args.report, Some(&args.delivery))
 }
 

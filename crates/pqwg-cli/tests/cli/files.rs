@@ -294,7 +294,11 @@ fn an_upgraded_peer_keeps_its_addresses_and_comments() {
     assert_has(&sandbox.fails("peer add wg0 alice"), "--endpoint");
     sandbox.ok("peer add wg0 alice --endpoint 2001:db8::1 -o alice.conf");
 
-    let (server, client) = (sandbox.config("wg0.conf"), sandbox.config("alice.conf"));
+    let (mut server, client) = (sandbox.config("wg0.conf"), sandbox.config("alice.conf"));
+    let (alice, old) = (&mut server.peers[0], &before.peers[0]);
+    assert_eq!((&alice.public_key, &alice.psk), (&old.public_key, &old.psk));
+    let next = alice.successor().unwrap();
+    (alice.public_key, alice.psk) = (next.public_key, next.psk);
     assert_linked(&server, 0, &client);
     assert!(server.peers[0].public_key.protocol().is_post_quantum());
     assert_ne!(server.peers[0].psk, before.peers[0].psk);

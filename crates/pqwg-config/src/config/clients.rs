@@ -36,6 +36,7 @@ impl PeerConfig {
             line: self.line,
             psk: self.next_psk.clone().map(value::psk).or(outside),
             expires: self.expires,
+            is_next_key: Some(true),
             ..Self::blank(self.next_public_key.clone().filter(|_| !self.is_shared)?)
         })
     }

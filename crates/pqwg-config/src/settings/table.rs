@@ -119,6 +119,9 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [] public_key_file: Optional<PathBuf> = PATH.not_in_json();
         /// Whether a `PeersFile` lists it, so that it is not for `SaveConfig` to add.
         [] from_peers_file: One<bool> = BOOLEAN.not_in_json();
+        /// Whether it stands for another peer's `NextPublicKey`.
+        [] is_next_key: One<bool> =
+            BOOLEAN.not_in_json().shown_as("next key", |_| "it replaces a peer's once it connects".into());
         /// Seconds between keepalives; 0 is off.
         [PersistentKeepalive] persistent_keepalive: One<u16> =
             literal("SECONDS|off", value::keepalive)

@@ -31,6 +31,7 @@ pub(crate) use channel::Report;
 pub use foreground::Foreground;
 use pqwg_config::config::{self, Config};
 use pqwg_config::{History, Mode};
+use pqwg_edit::Turn;
 use pqwg_tunnel::Tunnel;
 use pqwg_tunnel::parts::Parts;
 
@@ -53,6 +54,8 @@ const DEVICE_PATIENCE: Duration = Duration::from_secs(2);
 enum Error {
     #[error(transparent)]
     Config(#[from] config::Error),
+    #[error(transparent)]
+    Turn(#[from] pqwg_edit::Error),
     #[error(transparent)]
     Tunnel(#[from] pqwg_tunnel::Error),
     #[error("{0}")]
@@ -131,6 +134,8 @@ fn start(args: Args, on_ready: impl FnOnce()) -> Result<ExitCode, Error> {
     sys::withhold_descriptors();
     sys::allow_many_descriptors();
 
+    // Until the socket answers, a command that edits the file would find nothing to apply that to.
+    let turn = args.config.as_deref().map(Turn::take_to_apply).transpose()?;
     let options = config::Options::default().allow_classic(args.allow_classic);
     let config = args.config.as_ref().map(|path| Config::load_with(path, options)).transpose()?;
     config.iter().flat_map(|config| &config.warnings).for_each(|warning| log::warn!("{warning}"));
@@ -157,7 +162,11 @@ fn start(args: Args, on_ready: impl FnOnce()) -> Result<ExitCode, Error> {
     let request = config.map(|config| config.to_request(Mode::Merge));
     let lookups = pqwg_host::Lookups::new(&args.interface);
     let state_path = History::path(&args.interface).map(std::path::absolute).transpose()?;
-    supervisor::run(Launch { lookups, parts, account, request, socket, state_path }, || {
+    let (hook, name) = (args.on_next_key, args.interface.clone());
+    let on_next_key = Box::new(move || hook.iter().for_each(|hook| hook(&name)));
+    let launch = Launch { lookups, parts, account, request, socket, state_path, on_next_key };
+    supervisor::run(launch, || {
+        drop(turn);
         on_ready();
         parent.map_or(Ok(()), |parent| parent.release().map(|()| logger::switch_to_syslog()))
     })?;

@@ -3,7 +3,7 @@
 //! It decides which errands the worker may ask for, and what the worker may claim in a status:
 //! `SaveConfig` writes a status into a file whose commands root will run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use pqwg_config::change::{Plan, State};
@@ -22,6 +22,7 @@ pub struct Grants {
     pub port: u16,
     /// Made by the same rules as the worker's, from the same requests.
     state: State,
+    next_keys: BTreeSet<Fingerprint>,
     tickets: BTreeMap<Ticket, Fingerprint>,
 }
 
@@ -44,7 +45,14 @@ impl Grants {
         let former = plan.peers.values().filter_map(|peer| peer.old.as_deref());
         former.flat_map(tickets_of).for_each(|(ticket, _)| _ = self.tickets.remove(&ticket));
         self.tickets.extend(tickets);
+        self.next_keys.retain(|id| !plan.peers.contains_key(id));
+        self.next_keys.extend(next_keys_of(&plan));
         self.state.commit(&plan);
+    }
+
+    /// Whether any peer waits for its `NextPublicKey` to connect.
+    pub(super) fn has_next_key(&self, proposal: Option<&Proposal>) -> bool {
+        !self.next_keys.is_empty() || proposal.is_some_and(|it| next_keys_of(&it.plan).count() > 0)
     }
 
     /// What a ticket stands for. Sockets are opened and marked only while a request is being applied.
@@ -121,6 +129,10 @@ fn as_recorded(mut request: Request) -> Request {
         change.endpoint.take_if(|it| request.is_from_wg && matches!(it, EndpointSpec::Address(_)));
     }
     request
+}
+
+fn next_keys_of(plan: &Plan) -> impl Iterator<Item = Fingerprint> {
+    plan.staying().filter(|(peer, _)| peer.is_next_key).map(|(peer, _)| peer.fingerprint)
 }
 
 fn listeners_of(interface: &InterfaceSetup) -> impl Iterator<Item = Errand> {

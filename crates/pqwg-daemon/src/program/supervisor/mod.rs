@@ -57,6 +57,8 @@ pub(super) struct Launch {
     pub(super) request: Option<Request>,
     pub(super) socket: ControlSocket,
     pub(super) state_path: Option<PathBuf>,
+    /// Called when a `NextPublicKey` may have connected.
+    pub(super) on_next_key: Box<dyn Fn()>,
 }
 
 struct Supervisor {
@@ -88,7 +90,8 @@ pub(super) fn run(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> 
 }
 
 async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-    let Launch { lookups, mut parts, account, request, mut socket, state_path } = launch;
+    let Launch { lookups, mut parts, account, request, mut socket, state_path, on_next_key } =
+        launch;
     let (mut state_file, history) = StateFile::open(state_path);
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -148,7 +151,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
         Ok(())
     };
     let listen = async {
-        supervisor.take_reports(reports, &account, &mut state_file).await?;
+        supervisor.take_reports(reports, &account, &mut state_file, on_next_key).await?;
         worker.wait().await
     };
     let result = tokio::select! {
@@ -227,6 +230,7 @@ impl Supervisor {
         mut reports: OwnedReadHalf,
         account: &Account,
         state_file: &mut StateFile,
+        on_next_key: impl Fn(),
     ) -> Result<(), WorkerFailure> {
         // A captured worker must not fill the disk. An honest one logs in bursts, so the window is long.
         let notice = "the worker logs too much, so its lines are left out for up to 100s";
@@ -253,7 +257,14 @@ impl Supervisor {
                 Report::Log(level, text) => log::log!(level, "{text}"),
                 Report::Ask(ticket) => self.answer(ticket, None).await,
                 Report::Export(ticket, key) => self.answer(ticket, Some(key)).await,
-                Report::History(piece) => state_file.take(&piece)?,
+                Report::History(piece) => {
+                    state_file.take(&piece)?;
+                    if piece.is_empty()
+                        && self.grants.borrow().has_next_key(self.proposal.borrow().as_ref())
+                    {
+                        on_next_key();
+                    }
+                }
                 Report::Forbidden(call) => return Err(WorkerFailure::Forbidden(Some(call))),
             }
         }
