@@ -39,10 +39,16 @@ pub struct Metric {
     pub decimals: usize,
 }
 
-pub const METRICS: [Metric; 5] = [
+pub const METRICS: [Metric; 7] = [
     Metric { title: "One TCP stream, Gbit/s", higher_is_better: true, decimals: 2 },
     Metric { title: "CPU-seconds per GB, both daemons", higher_is_better: false, decimals: 2 },
-    Metric { title: "Ping, µs", higher_is_better: false, decimals: 0 },
+    Metric {
+        title: "Ping beside uploads on a 50 Mbit/s link, ms",
+        higher_is_better: false,
+        decimals: 1,
+    },
+    Metric { title: "Uploads on that link, Mbit/s", higher_is_better: true, decimals: 1 },
+    Metric { title: "Idle ping, µs", higher_is_better: false, decimals: 0 },
     Metric {
         title: "64-byte UDP delivered, thousand packets/s",
         higher_is_better: true,
@@ -96,17 +102,27 @@ fn measure(lab: &Lab, contender: &Contender, seconds: u32) -> Result<Figures> {
     let tcp = load::one_tcp_stream(lab, seconds)?;
     let cpu_per_gigabyte = (cpu_seconds()? - before) / (tcp.bytes / 1e9);
     let small_packets = load::small_packet_rate(lab, seconds)?;
+    let [loaded_ping, uploads] =
+        lab.hosts[0].slowed("wire", 50, || load::ping_beside_uploads(lab, seconds))?;
     let memory = daemons[0].peak_memory()?.together.max(daemons[1].peak_memory()?.together);
-    Ok([tcp.gigabits_per_second(), cpu_per_gigabyte, ping, small_packets, memory])
+    Ok([
+        tcp.gigabits_per_second(),
+        cpu_per_gigabyte,
+        loaded_ping,
+        uploads,
+        ping,
+        small_packets,
+        memory,
+    ])
 }
 
 /// The first `ours` results are pqwg's.
 fn print_table(results: &[(&str, Figures)], ours: usize) {
     let names: Vec<_> = results.iter().map(|&(name, _)| name).collect();
     println!(
-        "| | {} | pqwg ÷ best other |\n{}|",
+        "| | {} | pqwg ÷ best other |\n|---{}|",
         names.join(" | "),
-        "|---".repeat(names.len() + 2)
+        "|--:".repeat(names.len() + 1)
     );
     for (number, Metric { title, higher_is_better, decimals }) in METRICS.into_iter().enumerate() {
         let values: Vec<_> = results.iter().map(|(_, figures)| figures[number]).collect();

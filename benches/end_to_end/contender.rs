@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use pqwg_daemon::uapi;
 use pqwg_proto::{ClassicPrivateKey, PrivateKey, Suite};
 
@@ -11,7 +11,7 @@ use crate::lab::{Host, Lab, PORT, Process, wait_for};
 pub struct Contender {
     pub name: String,
     command: String,
-    is_pqwg: bool,
+    pub is_pqwg: bool,
     /// More lines for its `[Interface]`.
     settings: &'static str,
 }
@@ -63,27 +63,32 @@ impl Contender {
 
     /// `more_peers` is added to the second host's config.
     pub fn connect(&self, lab: &Lab, more_peers: &str) -> Result<[Process; 2]> {
-        let start = |us: usize, more_peers: &str| {
-            let config = lab.write("tunnel.conf", &(self.config(lab, us)? + more_peers))?;
-            let host = &lab.hosts[us];
-            let daemon = self.start(host, &config)?;
-            host.run(&format!("ip address add {}/24 dev {}", host.inner(), host.interface()))?;
-            host.run(&format!("ip link set {} mtu 1420 up", host.interface()))?;
-            anyhow::Ok(daemon)
-        };
-        let daemons = [start(0, "")?, start(1, more_peers)?];
+        let daemons = [
+            self.bring_up(lab, &lab.hosts[0], &self.config(lab, 0)?)?,
+            self.bring_up(lab, &lab.hosts[1], &(self.config(lab, 1)? + more_peers))?,
+        ];
         lab.hosts[0].run(&format!("ping -c 1 -w 20 {}", lab.hosts[1].inner()))?;
         Ok(daemons)
+    }
+
+    /// Starts the daemon, and gives its device the host's inner address.
+    pub fn bring_up(&self, lab: &Lab, host: &Host, config: &str) -> Result<Process> {
+        let daemon = self.start(host, &lab.write("tunnel.conf", config)?)?;
+        host.run(&format!("ip address add {}/24 dev {}", host.inner(), host.interface()))?;
+        host.run(&format!("ip link set {} mtu 1420 up", host.interface()))?;
+        Ok(daemon)
     }
 
     /// Returns once the daemon has its config.
     pub fn start(&self, host: &Host, config: &Path) -> Result<Process> {
         let (interface, config) = (host.interface(), config.display());
         let config_flag = if self.is_pqwg { format!(" --config {config}") } else { String::new() };
-        let daemon = host.spawn(&format!("{}{config_flag} {interface}", self.command))?;
+        let mut daemon = host.spawn(&format!("{}{config_flag} {interface}", self.command))?;
         wait_for(&format!("{} to start", self.name), || {
             std::os::unix::net::UnixStream::connect(uapi::socket_path(&interface)).is_ok()
+                || daemon.has_ended()
         })?;
+        ensure!(!daemon.has_ended(), "{} did not start", self.name);
         if !self.is_pqwg {
             host.run(&format!("wg setconf {interface} {config}"))?;
         }
@@ -91,18 +96,31 @@ impl Contender {
     }
 
     pub fn config(&self, lab: &Lab, us: usize) -> Result<String> {
-        let [ours, theirs] = [us, 1 - us].map(|side| private_key(side as u32));
-        let (private, public) = if self.is_pqwg {
-            (ours.reveal(), theirs.public_key(Suite::default())?)
+        Ok(self.interface_section(&lab.hosts[us]) + &self.peer_section(&lab.hosts[1 - us])?)
+    }
+
+    pub fn interface_section(&self, us: &Host) -> String {
+        let private = if self.is_pqwg { key_of(us).reveal() } else { classic_key_of(us).reveal() };
+        format!("[Interface]\nPrivateKey = {}\nListenPort = {PORT}\n{}", &*private, self.settings)
+    }
+
+    pub fn peer_section(&self, them: &Host) -> Result<String> {
+        let public = if self.is_pqwg {
+            key_of(them).public_key(Suite::default())?
         } else {
-            let [ours, theirs] =
-                [us, 1 - us].map(|side| ClassicPrivateKey::from_bytes([0x40 + side as u8; 32]));
-            (ours.reveal(), theirs.public_key()?)
+            classic_key_of(them).public_key()?
         };
-        let (private, them) = (&*private, &lab.hosts[1 - us]);
-        let (outer, inner, settings) = (them.outer(), them.inner(), self.settings);
+        let (outer, inner) = (them.outer(), them.inner());
         Ok(format!(
-            "[Interface]\nPrivateKey = {private}\nListenPort = {PORT}\n{settings}[Peer]\nPublicKey = {public}\nAllowedIPs = {inner}/32\nEndpoint = {outer}:{PORT}\n"
+            "[Peer]\nPublicKey = {public}\nAllowedIPs = {inner}/32\nEndpoint = {outer}:{PORT}\n"
         ))
     }
+}
+
+fn key_of(host: &Host) -> PrivateKey {
+    private_key(host.number as u32 - 1)
+}
+
+fn classic_key_of(host: &Host) -> ClassicPrivateKey {
+    ClassicPrivateKey::from_bytes([0x3f + host.number as u8; 32])
 }

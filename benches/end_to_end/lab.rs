@@ -1,4 +1,4 @@
-//! Two nameless network namespaces joined by a veth pair, which vanish with this process.
+//! Nameless network namespaces joined by veth pairs, which vanish with this process.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -25,8 +25,8 @@ pub struct Lab {
 
 pub struct Host {
     namespace: File,
-    /// 1 or 2: the last byte of its addresses.
-    number: usize,
+    /// The last byte of its addresses.
+    pub number: usize,
 }
 
 /// Ended when dropped.
@@ -35,14 +35,21 @@ pub struct Process(Child);
 impl Lab {
     pub fn new() -> Result<Self> {
         let hosts = [Host::new(1)?, Host::new(2)?];
-        let other = format!("/proc/{}/fd/{}", std::process::id(), hosts[1].namespace.as_raw_fd());
-        hosts[0].run(&format!("ip link add wire type veth peer name wire netns {other}"))?;
+        hosts[0].plug("wire", &hosts[1])?;
         for host in &hosts {
             host.run(&format!("ip address add {}/24 dev wire", host.outer()))?;
             host.run("ip link set wire up")?;
             host.run("ip link set lo up")?;
         }
         Ok(Self { hosts, folder: TempDir::new()? })
+    }
+
+    /// The two hosts with a third between them, which does not forward yet.
+    pub fn with_router() -> Result<(Self, Host)> {
+        let router = Host::new(9)?;
+        router.run("ip link set lo up")?;
+        let hosts = [Host::behind(&router, 1)?, Host::behind(&router, 2)?];
+        Ok((Self { hosts, folder: TempDir::new()? }, router))
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
@@ -60,6 +67,47 @@ impl Host {
             Ok(File::open("/proc/thread-self/ns/net")?)
         })?;
         Ok(Self { namespace, number })
+    }
+
+    /// The router reaches it by the device `toNUMBER`.
+    pub fn behind(router: &Self, number: usize) -> Result<Self> {
+        let (host, device) = (Self::new(number)?, format!("to{number}"));
+        router.plug(&device, &host)?;
+        for (us, them, device) in [(router, &host, &*device), (&host, router, "wire")] {
+            us.run(&format!("ip address add {} peer {} dev {device}", us.outer(), them.outer()))?;
+            us.run(&format!("ip link set {device} up"))?;
+        }
+        host.run("ip link set lo up")?;
+        host.run(&format!("ip route add default via {}", router.outer()))?;
+        Ok(host)
+    }
+
+    /// Joins our `device` to the other host's `wire`.
+    fn plug(&self, device: &str, other: &Self) -> Result<()> {
+        let other = format!("/proc/{}/fd/{}", std::process::id(), other.namespace.as_raw_fd());
+        self.run(&format!("ip link add {device} type veth peer name wire netns {other}")).map(drop)
+    }
+
+    /// Turns on a switch under this namespace's /proc/sys/net.
+    pub fn turn_on(&self, switch: &str) -> Result<()> {
+        self.within(|| Ok(fs::write(format!("/proc/sys/net/{switch}"), "1")?))
+    }
+
+    /// Does `work` while `device` sends at that rate and can queue a second's worth, as a bad modem does.
+    pub fn slowed<T>(
+        &self,
+        device: &str,
+        megabits: u32,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        // Two milliseconds' worth, so that a late timer costs no throughput.
+        let burst = (megabits * 250).max(4000);
+        self.run(&format!(
+            "tc qdisc add dev {device} root tbf rate {megabits}mbit burst {burst} latency 1s"
+        ))?;
+        let result = work();
+        self.run(&format!("tc qdisc del dev {device} root"))?;
+        result
     }
 
     pub fn outer(&self) -> String {
@@ -105,6 +153,10 @@ impl Host {
 }
 
 impl Process {
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+
     /// Of all its threads, past and present, and its children's.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let seconds =
@@ -132,7 +184,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = kill(self.pid(), Signal::SIGTERM);
-        if wait_for("an exit", || !matches!(self.0.try_wait(), Ok(None))).is_err() {
+        if wait_for("an exit", || self.has_ended()).is_err() {
             let _ = self.0.kill();
             let _ = self.0.wait();
         }

@@ -9,12 +9,16 @@ mod contender;
 mod crowd;
 mod ipsec;
 mod lab;
+mod link;
 mod load;
 mod memory;
 mod narrow;
+mod nat;
 mod proxy;
+mod queues;
 mod release;
 mod scale;
+mod traffic;
 mod websocket;
 
 use clap::Parser;
@@ -27,6 +31,10 @@ enum Benchmark {
     Compare(compare::Options),
     /// `pqwg proxy` beside onetun and wireguard-go's netstack
     Proxy(proxy::Options),
+    /// Delay, loss and fairness on full links, beside wireguard-go
+    Queues(queues::Options),
+    /// A full tunnel through `Forward = nat`, beside the rules that 0.2.0 set up
+    Nat(nat::Options),
     /// pqwg beside its last release
     Release(release::Options),
     /// pqwg on paths that drop large packets, beside an MTU set by hand
@@ -45,6 +53,8 @@ pub fn run() -> anyhow::Result<()> {
         Benchmark::Access => access::run(),
         Benchmark::Compare(options) => compare::run(&options),
         Benchmark::Proxy(options) => proxy::run(&options),
+        Benchmark::Queues(options) => queues::run(&options),
+        Benchmark::Nat(options) => nat::run(&options),
         Benchmark::Release(options) => release::run(&options),
         Benchmark::Narrow(options) => narrow::run(&options),
         Benchmark::Ipsec(options) => ipsec::run(&options),

@@ -1,10 +1,17 @@
 //! Traffic from the first host to the second, through the tunnel.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::lab::{Lab, wait_for};
 use crate::median;
+use crate::traffic::Streams;
+
+/// How long streams get to fill a queue before they are measured.
+pub const SETTLING: Duration = Duration::from_secs(2);
 
 pub struct Received {
     pub bytes: f64,
@@ -35,12 +42,25 @@ pub fn small_packet_rate(lab: &Lab, seconds: u32) -> Result<f64> {
 /// The median round trip in microseconds, with 20 ms between pings. Below 10 ms, ping spins
 /// on a core instead of sleeping, and the scheduler's reaction to that is what gets measured.
 pub fn ping(lab: &Lab) -> Result<f64> {
-    median_ping(lab, 150)
+    median_ping(lab, 100)
 }
 
 pub fn median_ping(lab: &Lab, count: u32) -> Result<f64> {
-    let output =
-        lab.hosts[0].run(&format!("ping -c {count} -i 0.02 -w 20 {}", lab.hosts[1].inner()))?;
+    median_of_pings(lab, &format!("-c {count} -w 20"))
+}
+
+/// The median round trip in milliseconds beside four CUBIC uploads, and their Mbit/s together.
+pub fn ping_beside_uploads(lab: &Lab, seconds: u32) -> Result<[f64; 2]> {
+    let [from, to] = &lab.hosts;
+    let uploads = Streams::start(from, to, &to.inner(), 4)?;
+    thread::sleep(SETTLING);
+    let start = uploads.progress();
+    let micros = median_of_pings(lab, &format!("-w {seconds}"))?;
+    Ok([micros / 1000.0, uploads.megabits_since(start)?])
+}
+
+fn median_of_pings(lab: &Lab, limit: &str) -> Result<f64> {
+    let output = lab.hosts[0].run(&format!("ping {limit} -i 0.02 {}", lab.hosts[1].inner()))?;
     let millis = |word: &str| word.strip_prefix("time=")?.parse::<f64>().ok();
     let times: Vec<_> = output.split_whitespace().filter_map(millis).collect();
     ensure!(!times.is_empty(), "no ping was answered");

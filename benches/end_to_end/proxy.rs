@@ -1,7 +1,5 @@
 //! `pqwg proxy --forward` beside onetun and wireguard-go's netstack. One pqwg daemon serves all three.
 
-mod link;
-
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
@@ -10,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use pqwg_proto::{ClassicPrivateKey, Suite};
 
-use self::link::Link;
 use crate::contender::{Contender, private_key};
 use crate::lab::{Lab, PORT, Process, wait_for};
+use crate::link::{Link, Quality};
 use crate::median;
 
 const LISTEN: &str = "127.0.0.1:2000";
@@ -109,7 +107,8 @@ fn measure(
         )?;
     }
     let server = format!("{}:{PORT}", far.outer()).parse()?;
-    let link = case.is_lossy.then(|| Link::new(far, server, round as u64)).transpose()?;
+    let lossy = Quality { bits_a_second: 100e6, loss: 0.01 };
+    let link = case.is_lossy.then(|| Link::new(far, server, lossy, round as u64)).transpose()?;
     let process = client.start(lab, link.as_ref().map_or(server, |link| link.address))?;
     wait_for("the client to listen", || {
         near.run("ss -Hlnt sport 2000").is_ok_and(|it| !it.is_empty())

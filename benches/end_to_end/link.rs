@@ -1,4 +1,4 @@
-//! A long and lossy path for UDP. It is a relay, so it needs nothing of the kernel.
+//! A long path for UDP. It is a relay, so it needs nothing of the kernel.
 
 use std::collections::VecDeque;
 use std::net::{SocketAddr, UdpSocket};
@@ -14,12 +14,17 @@ use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::lab::Host;
 
-/// These hold in each direction.
+/// In each direction.
 const DELAY: Duration = Duration::from_millis(50);
-const LOSS: f64 = 0.01;
-const BITS_A_SECOND: f64 = 100e6;
 /// What may wait at the bottleneck.
 const QUEUE: Duration = Duration::from_millis(100);
+
+/// What holds in each direction.
+#[derive(Clone, Copy)]
+pub struct Quality {
+    pub bits_a_second: f64,
+    pub loss: f64,
+}
 
 /// Ended when dropped.
 pub struct Link {
@@ -36,13 +41,13 @@ struct Direction {
 
 impl Link {
     /// Leads to `server`, for one client.
-    pub fn new(host: &Host, server: SocketAddr, seed: u64) -> Result<Self> {
+    pub fn new(host: &Host, server: SocketAddr, quality: Quality, seed: u64) -> Result<Self> {
         let socket = host.within(|| Ok(UdpSocket::bind((host.outer(), 0))?))?;
         socket.set_nonblocking(true)?;
         setsockopt(&socket, sockopt::RcvBufForce, &(16 << 20))?;
         let (address, stop) = (socket.local_addr()?, Arc::new(AtomicBool::new(false)));
         let stopped = stop.clone();
-        let thread = thread::spawn(move || relay(&socket, server, seed, &stopped));
+        let thread = thread::spawn(move || relay(&socket, server, quality, seed, &stopped));
         Ok(Self { address, stop, thread: Some(thread) })
     }
 }
@@ -54,7 +59,7 @@ impl Drop for Link {
     }
 }
 
-fn relay(socket: &UdpSocket, server: SocketAddr, seed: u64, stop: &AtomicBool) {
+fn relay(socket: &UdpSocket, server: SocketAddr, quality: Quality, seed: u64, stop: &AtomicBool) {
     let direction = || Direction { free_at: Instant::now(), on_the_way: VecDeque::new() };
     let (mut directions, mut ends) = ([direction(), direction()], [server; 2]);
     let (mut random, mut buffer) = (fastrand::Rng::with_seed(seed), [0; 2048]);
@@ -65,9 +70,9 @@ fn relay(socket: &UdpSocket, server: SocketAddr, seed: u64, stop: &AtomicBool) {
             let side = usize::from(from == server);
             ends[1 - side] = from;
             let Direction { free_at, on_the_way } = &mut directions[side];
-            if random.f64() >= LOSS && *free_at < now + QUEUE {
-                *free_at =
-                    now.max(*free_at) + Duration::from_secs_f64(8.0 * len as f64 / BITS_A_SECOND);
+            if random.f64() >= quality.loss && *free_at < now + QUEUE {
+                *free_at = now.max(*free_at)
+                    + Duration::from_secs_f64(8.0 * len as f64 / quality.bits_a_second);
                 on_the_way.push_back((*free_at + DELAY, buffer[..len].to_vec()));
             }
         }
