@@ -279,6 +279,8 @@ fn furnish() {
     File::create("/run/bin/pqwg").unwrap();
     bind(format!("/proc/self/fd/{}", binary.as_raw_fd()), "/run/bin/pqwg");
 
+    // faketime names files there after its process id, which repeats from one test to the next.
+    tmpfs("/dev/shm");
     // With no generation id in sight, no daemon reads the real kernel's log.
     if Path::new("/sys/bus").exists() {
         tmpfs("/sys/bus");
