@@ -17,16 +17,18 @@ const TICKS_SECS: u64 = 5;
 /// How long a peer that is not configured is remembered.
 const ABSENCE_SECS: u64 = 90 * 86_400;
 
+type Save = Box<dyn Fn(&History) + Send>;
+
 #[derive(Default)]
 pub(crate) struct Chronicle {
-    save: Option<Box<dyn Fn(&History) + Send>>,
+    save: Option<Save>,
     saved: History,
     saved_at: Option<Instant>,
     due: Option<Instant>,
 }
 
 impl Chronicle {
-    pub(crate) fn new(saved: History, save: Box<dyn Fn(&History) + Send>) -> Self {
+    pub(crate) fn new(saved: History, save: Save) -> Self {
         Self { save: Some(save), saved, ..Self::default() }
     }
 
