@@ -115,3 +115,24 @@ fn what_wg_was_shown_changes_nothing_when_it_is_handed_back() {
         assert_eq!(client.peer("wg0").may_reach, []);
     });
 }
+
+#[test]
+fn a_hook_may_set_a_classical_key_before_the_interface_is_up() {
+    lab::run(&["wg"], || {
+        let Tunnel { server, client, server_keys, client_keys } = &Tunnel::default();
+        let (ours, theirs) = (Keys::classic(), Keys::classic());
+        server.write("/run/key", &ours.private);
+        let hook = "AllowClassic = true\nPreUp = wg set %i private-key /run/key";
+        server.edit("wg0", &format!("PrivateKey = {}", server_keys.private), hook);
+        server.edit("wg0", &client_keys.public, &theirs.public);
+        client.edit(
+            "wg0",
+            &client_keys.private,
+            &format!("{}\nAllowClassic = true", theirs.private),
+        );
+        client.edit("wg0", &server_keys.public, &ours.public);
+        server.sh("pqwg up wg0; pqwg reload wg0");
+        client.sh("pqwg up wg0");
+        client.ping("10.7.0.1");
+    });
+}

@@ -26,6 +26,8 @@ impl Internet {
         );
         web.sh("ip route add default via 198.51.100.1; ip route add default via 2001:db8:1::1");
         tunnel.server.forward();
+        // It also plays the local network, and must be able to send past its own tunnel.
+        tunnel.server.add_to_interface("KillSwitch = false");
         tunnel.route_everything();
         // An endpoint that only the default route leads to.
         tunnel.client.edit("wg0", "192.0.2.1", "198.51.100.1");
@@ -57,7 +59,7 @@ fn carries_everything_and_hides_its_address(internet: &Internet) {
     let Tunnel { server, client, .. } = &internet.tunnel;
     internet.tunnel.up();
     assert_eq!(internet.sources_seen(), INSIDE);
-    client.ping("192.0.2.1");
+    client.ping("10.7.0.1");
 
     let listener = client.udp("10.7.0.2:9");
     client.sysctl("net/ipv4/conf/all/rp_filter", "0");
@@ -182,10 +184,12 @@ fn an_endpoint_is_found_by_name_although_lookups_go_through_it() {
         let client = &internet.tunnel.client;
         client.edit("wg0", "198.51.100.1", "vpn.example");
         client.add_to_interface("KillSwitch = true");
-        assert_has(client.fails("pqwg up wg0"), "vpn.example does not resolve");
+        assert_has(client.sh("pqwg up wg0 2>&1"), "vpn.example does not resolve");
+        client.assert_blocked(&internet.web, WEB[0]);
 
         client.write("/etc/hosts", "198.51.100.1 vpn.example\n");
-        internet.tunnel.up();
+        internet.tunnel.server.sh("pqwg up wg0");
+        client.reach("10.7.0.1");
         assert_eq!(internet.sources_seen(), INSIDE);
 
         // With no name server, there is no way to look the name up again.
@@ -207,15 +211,16 @@ fn a_server_that_does_not_forward_says_so() {
         let add = |name| {
             server.sh(format!("pqwg peer add wg0 {name} --full-tunnel --endpoint 192.0.2.1 2>&1"))
         };
-        let hint = "sysctl -w net.ipv4.ip_forward=1";
+        let hint = "add `Forward = nat`";
         client.ping("10.7.0.1");
         assert!(!server.sh("pqwg show 2>&1").contains(hint));
         client.assert_blocked(&internet.web, WEB[0]);
         eventually("show has the hint", || server.sh("pqwg show 2>&1").contains(hint));
         assert_has(add("phone"), hint);
 
-        server.sysctl("net/ipv4/ip_forward", "1");
+        server.add_to_interface("Forward = nat");
+        server.sh("pqwg reload wg0");
         client.ping(WEB[0]);
-        assert!(!(server.sh("pqwg show 2>&1") + &add("tablet")).contains("sysctl"));
+        assert!(!(server.sh("pqwg show 2>&1") + &add("tablet")).contains(hint));
     });
 }

@@ -14,6 +14,7 @@ mod endpoints;
 mod exports;
 mod fleet;
 mod flows;
+mod forward;
 mod full_tunnel;
 mod guides;
 mod interop;
@@ -22,6 +23,7 @@ mod offload;
 mod paths;
 mod peer;
 mod ppk;
+mod protection;
 #[cfg(feature = "proxy")]
 mod proxy;
 mod real_paths;

@@ -56,8 +56,7 @@ fn one_reload_converges_everything_and_keeps_the_session() {
         client.sh("pqwg reload wg0");
         for part in [
             "10.8.0.2",
-            "10.9.0.0/16 dev wg0",
-            "fd09::/48 dev wg0",
+            "default dev wg0 table 51820",
             "lookup 51820",
             "kill-switch",
             "nameserver 10.7.0.1",
@@ -129,7 +128,7 @@ fn deleted_settings_go_and_automatic_ones_stay() {
             assert_eq!((peer.psk_source, peer.persistent_keepalive), (PskSource::None, 0));
         }
         let (here, there) = (client.status("wg0"), server.status("wg0"));
-        assert_eq!((there.fwmark, there.metrics_listen), (0, None));
+        assert_eq!((there.fwmark, there.metrics_listen), (51820, None));
         assert_eq!((here.fwmark, here.listen_port), (51820, before.listen_port));
         assert_eq!(there.peers[0].endpoint, Some(([192, 0, 2, 2], before.listen_port).into()));
     });
@@ -216,7 +215,7 @@ fn the_largest_config_loads_while_traffic_goes_on() {
         server.sh("pqwg reload wg0");
         ping.finish();
         assert_eq!(server.sh("pqwg show wg0 peers | wc -l"), MAX_PEERS.to_string());
-        assert_eq!(server.sh("ip route show dev wg0 proto boot | wc -l"), "65536");
+        assert_eq!(server.sh("ip route show table 51820 dev wg0 | grep -c ^100.79"), "65536");
     });
 }
 

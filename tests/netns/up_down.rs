@@ -14,11 +14,11 @@ const SOURCE_MARKS: &str = "net/ipv4/conf/all/src_valid_mark";
 
 /// All that `up` may change. Link-local routes are left out, since they come in their own time.
 pub fn snapshot(host: &Host) -> String {
-    host.sh(format!(
-        "ip -brief link; ip -4 rule; ip -6 rule; ip route show table all | grep -v fe80
+    host.sh("ip -brief link; ip -4 rule; ip -6 rule; ip route show table all | grep -v fe80
          if command -v nft; then nft --stateless list ruleset; fi
-         cat /etc/resolv.conf /proc/sys/{SOURCE_MARKS}; ls -A /run/wireguard || true"
-    ))
+         cat /etc/resolv.conf; ls -A /run/wireguard | grep -v '^all interfaces.lock' || true
+         cd /proc/sys/net; grep -s . ipv4/*fwmark* ipv?/conf/*/*forwarding ipv4/conf/*/rp_filter \
+             ipv4/conf/*/src_valid_mark ipv6/conf/*/accept_ra")
 }
 
 /// A client with everything that `up` can do, not yet up, and how its host looks.
@@ -155,8 +155,8 @@ fn what_the_host_cannot_do_is_refused_before_any_change() {
             ("[Peer]", "KillSwitch = true\n[Peer]", "nftables"),
             ("[Peer]", "MTU = 1000\n[Peer]", "1280"),
             ("[Peer]", "Table = nowhere\n[Peer]", "rt_tables"),
-            ("fd07::/64", "::/0", "nftables"),
-            ("fd07::/64", "192.0.2.0/24", "already routes 192.0.2.0/24"),
+            ("[Peer]", "Forward = nat\n[Peer]", "nftables"),
+            ("[Peer]", "Forward = yes\n[Peer]", "nat-internet"),
             ("fd07::/64", "fd07::/129", "wg0.conf:8"),
         ];
         for (old, new, cause) in refusals {
@@ -190,29 +190,6 @@ fn a_read_only_sysctl_is_fine_when_right_and_named_when_wrong() {
             }
             assert_eq!(snapshot(&client), before);
         }
-    });
-}
-
-#[test]
-fn deleted_policy_rules_come_back_until_a_reload_drops_them() {
-    lab::run(&["nft"], || {
-        let (Tunnel { client, server: _server, .. }, _) = road_warrior();
-        let rules = || client.sh("ip -4 rule; ip -6 rule");
-        let without = rules();
-        client.sh("pqwg up wg0");
-        let with = rules();
-        assert_eq!(with.lines().count(), without.lines().count() + 4, "{with}");
-        for _ in 0..2 {
-            client.sh(
-                "ip -4 rule del table 51820; ip -6 rule del pref 32764; ip -4 rule del pref 32764",
-            );
-            eventually("the rules are back", || rules() == with);
-        }
-        client.edit("wg0", "0.0.0.0/0, ::/0", "10.7.0.0/24");
-        client.sh("pqwg reload wg0");
-        client.ping("10.7.0.1");
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        assert_eq!(rules(), without);
     });
 }
 
@@ -266,7 +243,7 @@ fn in_the_foreground_a_signal_is_a_down_and_a_crash_keeps_the_kill_switch() {
         client.kill_daemon("wg0");
         assert!(!service.wait().success());
         assert_has(snapshot(&client), "kill-switch");
-        assert_eq!(client.sh("cat /etc/resolv.conf"), "nameserver 127.0.0.1");
+        assert_eq!(client.sh("grep ^nameserver /etc/resolv.conf"), "nameserver 10.7.0.1");
 
         let mut service = start();
         client.append("PersistentKeepalive = 17");

@@ -106,15 +106,27 @@ fn ask_and_print(args: &Args) -> Result<bool> {
     let named = named.collect::<Result<Vec<_>>>()?;
     let checks = ask(&mut client, if named.is_empty() { all } else { named }, args.timeout)?;
 
-    let healthy = checks.iter().all(|check| check.answer.is_some());
+    let host = pqwg_host::report(&args.interface);
+    host.iter().flat_map(|report| &report.warnings).for_each(output::warn);
+    let paused = |left: Duration| {
+        format!("it is paused for up to {} s, and protects nothing", left.as_secs())
+    };
+    let fault = host.and_then(|report| report.fault.or(report.paused_for.map(paused)));
+    let healthy = fault.is_none() && checks.iter().all(|check| check.answer.is_some());
     if args.json {
         let peers: Value = checks.iter().map(|check| check.json(args.timeout)).collect();
-        output::line(json!({ "interface": args.interface, "healthy": healthy, "peers": peers }))?;
+        output::line(
+            json!({ "interface": args.interface, "healthy": healthy, "host": fault, "peers": peers }),
+        )?;
     } else if checks.is_empty() {
         output::line(format_args!("{} is up, and has no peers to ask", args.interface))?;
     } else {
         output::line(output::join(checks.iter().map(|check| check.line(args.timeout)), "\n"))?;
     }
+    fault
+        .filter(|_| !args.json)
+        .iter()
+        .try_for_each(|it| output::line(format_args!("host: FAILED: {it}")))?;
     Ok(healthy)
 }
 

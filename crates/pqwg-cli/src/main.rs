@@ -78,6 +78,8 @@ enum Command {
     Down(host::DownArgs),
     /// Make a running interface match its config, keeping unchanged sessions
     Reload(host::ReloadArgs),
+    /// Lift the protection to sign in to a captive portal, until the tunnel connects
+    Pause(host::PauseArgs),
     /// Say what `up` would refuse, and change nothing
     Check(host::Interface),
     /// Run a tunnel as a SOCKS5 or HTTP proxy, or behind forwarded ports, without root
@@ -90,6 +92,12 @@ enum Command {
     /// Undo the routes and DNS of every interface whose daemon has died
     #[command(hide = true)]
     Recover,
+    /// Put a config's protection in place, with no daemon
+    #[command(hide = true)]
+    Protect(host::Interface),
+    /// Wait for the end of a pause, and restore the protection
+    #[command(hide = true)]
+    Resume(host::ResumeArgs),
 
     // Running interfaces
     /// Show running interfaces and their peers, and why a peer does not connect
@@ -167,6 +175,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Daemon(args) => return Ok(host::daemon::run(args)),
         Command::Exchange(args) => return Ok(exchange::run(args)),
         Command::Recover => host::recover(),
+        Command::Protect(it) => host::protect(&it.target),
+        Command::Pause(args) => host::pause(&args),
+        Command::Resume(args) => host::resume(&args),
 
         // Running interfaces
         Command::Show(args) => show::run(&args),

@@ -31,10 +31,10 @@ pub enum Error {
     NoForwarder(io::Error),
     #[error("[Interface] has no PrivateKey; `pqwg genkey` makes one")]
     NoKey,
-    #[error(
-        "{0} does not resolve, and all lookups would go through that very peer; check the name and the network, or give Endpoint an address"
-    )]
-    Unresolved(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0} was not started by `pqwg up`, or its daemon is gone; run `pqwg up` first")]
+    NotUp(String),
     #[error(
         "KillSwitchAllow has {0}, which leaves nothing to protect; name the networks that you need"
     )]
@@ -67,26 +67,18 @@ pub enum Error {
         "Table names a table that is not in /etc/iproute2/rt_tables; add it there, or give its number"
     )]
     UnknownTable,
-    #[error("KillSwitch needs the `nft` program; install nftables")]
-    NoNft,
+    #[error("{0} needs the `nft` program and a kernel with nftables; install nftables")]
+    NoNft(&'static str),
     #[error(
-        "a default route in AllowedIPs needs firewall rules, and neither `nft` nor `iptables` is here; install nftables"
+        "{0} needs {1}, and /proc/sys is read-only; set it from outside, as with `docker run --sysctl {1}`"
     )]
-    NoFirewall,
+    ReadOnlySysctl(&'static str, String),
     #[error(
-        "a full tunnel needs net.ipv4.conf.all.src_valid_mark=1, and /proc/sys is read-only; set it from outside, as with `docker run --sysctl net.ipv4.conf.all.src_valid_mark=1`"
-    )]
-    ReadOnlySysctl,
-    #[error(
-        "Address or AllowedIPs has IPv6, which is off on this host; remove those entries, or set net.ipv6.conf.default.disable_ipv6=0"
+        "Address has IPv6, which is off on this host; remove those entries, or set net.ipv6.conf.default.disable_ipv6=0"
     )]
     NoIpv6,
     #[error("MTU = {0} is too small for the IPv6 in Address or AllowedIPs; use 1280 or more")]
     MtuBelowIpv6(u32),
-    #[error(
-        "FwMark = {0} would also number the full tunnel's routing table, and that table is the kernel's; choose another mark"
-    )]
-    ReservedMark(u32),
     #[error("{0} does not exist on macOS; remove that line")]
     NotOnMacos(&'static str),
     #[error(

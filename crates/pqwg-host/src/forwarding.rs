@@ -1,14 +1,16 @@
 //! Hints for a server whose peers want to go further than it, and which does not forward.
 
 use pqwg_config::Status;
-use pqwg_config::config::InterfaceConfig;
+use pqwg_config::config::{Forward, InterfaceConfig};
 
 use crate::{device, system};
 
 /// A hint for each family of the interface's addresses that the host will not forward.
 pub fn forwarding_lacks(name: &str, interface: &InterfaceConfig) -> Vec<String> {
     let mut hooks = interface.pre_up.iter().chain(&interface.post_up);
-    if device(name).is_none() && hooks.any(|hook| hook.contains("forward")) {
+    if interface.forward.is_some_and(|forward| forward != Forward::Off)
+        || (device(name).is_none() && hooks.any(|hook| hook.contains("forward")))
+    {
         return Vec::new();
     }
     hints(name, |ipv6| interface.addresses.iter().any(|own| own.addr().is_ipv6() == ipv6))
@@ -26,11 +28,13 @@ pub fn forwarding_faults(name: &str, status: &Status) -> Vec<String> {
 
 fn hints(name: &str, is_wanted: impl Fn(bool) -> bool) -> Vec<String> {
     let hint = |(ipv6, family)| {
-        let switch = system::forwarding_switch_if_off(name, ipv6).filter(|_| is_wanted(ipv6))?;
-        Some(format!(
-            "this host does not forward {family}, so the peers of {name} reach nothing beyond it; \
-             if they should, run `sysctl -w {switch}=1`"
-        ))
+        (is_wanted(ipv6) && !system::is_forwarding(name, ipv6)).then(|| {
+            format!(
+                "this host does not forward {family}, so the peers of {name} reach nothing beyond \
+                 it; if they should, {}",
+                system::HOW_TO_FORWARD
+            )
+        })
     };
     [(false, "IPv4"), (true, "IPv6")].into_iter().filter_map(hint).collect()
 }

@@ -1,7 +1,10 @@
 //! The move from one footprint to another, under the lock and through the journal.
 
-use crate::footprint::Footprint;
+use std::collections::BTreeSet;
+
+use crate::footprint::{Footprint, Item, Notes, Plan, Protection, Stage, Step, Verb, steps};
 use crate::journal::{Journal, Lock};
+use crate::needs::Needs;
 use crate::{Error, system};
 
 /// The sole right to change the host for one interface.
@@ -30,49 +33,139 @@ impl Host {
         journal.wait_for_errands()?;
         let current = journal.read()?;
         if current.is_none() {
-            // 0.1.0 does not know all of the files.
             journal.remove()?;
         }
         Ok(Self { name: name.to_owned(), current, journal, _lock: lock })
     }
 
-    /// Makes the host match `wanted`. After a failure the journal says how far that got.
-    pub(crate) fn converge(&mut self, wanted: Footprint) -> Result<(), Error> {
+    /// Makes the host match `needs`. It gives the kinds of items that others had removed.
+    ///
+    /// `ahead` sees the plan before any of it is carried out. After a failure the journal says how
+    /// far that got.
+    pub(crate) fn converge_with(
+        &mut self,
+        needs: Needs,
+        stage: Stage,
+        ahead: impl FnOnce(&Plan) -> Result<(), Error>,
+    ) -> Result<BTreeSet<&'static str>, Error> {
+        // Two interfaces that planned at once could take the same numbers.
+        let _others_wait = Journal::lock_all()?;
         let current = self.current.clone().unwrap_or_default();
-        self.record(current.union(&wanted))?;
-        let steps = current.steps_to(&wanted);
+        let plan = current.plan.next(&needs, stage)?;
+        ahead(&plan)?;
+        let lost = current.plan.lost(&plan, &self.name)?;
+        let wanted = Footprint { needs: Some(needs), plan, notes: current.notes.clone() };
+        let (before, after) = (&current.plan.items, &wanted.plan.items);
+        if !after.is_subset(before) {
+            self.record(wanted.with_items(before | after))?;
+        }
+        let steps = steps(before, after, &lost);
+        let mut failure = None;
         for (index, step) in steps.iter().enumerate() {
-            if let Err(error) = system::apply(&self.name, step) {
-                // What was never added needs no undoing, which might fail for the same reason.
-                let _ = self.record(current.after_failure(&steps[..index], step));
-                return Err(error);
+            match system::apply(&self.name, step) {
+                // One item that cannot be put back must not keep the others away.
+                Err(error) if step.items.iter().all(|item| lost.contains(item)) => {
+                    failure = failure.or(Some(error));
+                }
+                Err(error) => {
+                    // What was never added needs no undoing, which might fail for the same reason.
+                    let _ = self.record(wanted.with_items(reached(before, &steps[..=index])));
+                    return Err(error);
+                }
+                Ok(()) => {}
             }
         }
-        self.record(wanted)
+        let restored = lost.iter().map(|item| item.kind()).collect();
+        drop(steps);
+        self.record(wanted)?;
+        failure.map_or(Ok(restored), Err)
     }
 
-    /// Undoes all that outlives the device, which must be gone, except for what `kept` has.
-    pub(crate) fn clear(&mut self, kept: Option<Footprint>) -> Result<(), Error> {
-        let left = self.current.clone().unwrap_or_default().without_device();
-        let wanted = kept.clone().unwrap_or_default();
+    pub(crate) fn converge(&mut self, needs: Needs, stage: Stage) -> Result<(), Error> {
+        self.converge_with(needs, stage, |_| Ok(())).map(drop)
+    }
+
+    /// Once the daemon is gone: keeps what `needs` routes into the tunnel from leaking, and no more.
+    pub(crate) fn guard(&mut self, mut needs: Needs) -> Result<(), Error> {
+        if let Some(current) = &mut self.current {
+            current.plan.items.retain(|item| !item.goes_with_device());
+        }
+        needs.circumstances.paused_until = None;
+        self.converge(needs, Stage::Guard)?;
+        self.note(|notes| (notes.is_starting, notes.trouble) = (false, None))
+    }
+
+    /// Undoes all that outlives the device, which must be gone.
+    pub(crate) fn clear(&mut self) -> Result<(), Error> {
+        let _others_wait = Journal::lock_all()?;
+        let mut left = self.current.clone().unwrap_or_default().plan.items;
+        left.retain(|item| !item.goes_with_device());
+        let nothing = BTreeSet::new();
         // One step that fails must not keep the others from being undone.
-        let results: Vec<_> =
-            left.steps_to(&wanted).iter().map(|step| system::apply(&self.name, step)).collect();
+        let results: Vec<_> = (steps(&left, &nothing, &BTreeSet::new()).iter())
+            .map(|step| system::apply(&self.name, step))
+            .collect();
         results.into_iter().collect::<Result<(), _>>().map_err(|cause| Error::Unfinished {
             cause: Box::new(cause),
-            journal: self.journal.copy_path(),
+            journal: self.journal.file(),
         })?;
-        match kept {
-            Some(kept) => self.record(kept),
-            None => self.journal.remove().map(|()| self.current = None),
-        }
+        self.journal.remove().map(|()| self.current = None)
     }
 
-    pub(crate) fn record(&mut self, footprint: Footprint) -> Result<(), Error> {
+    pub(crate) fn needs(&self) -> Option<&Needs> {
+        self.current.as_ref()?.needs.as_ref()
+    }
+
+    pub(crate) fn note(&mut self, change: impl FnOnce(&mut Notes)) -> Result<(), Error> {
+        let Some(current) = &mut self.current else { return Ok(()) };
+        let before = current.notes.clone();
+        change(&mut current.notes);
+        if current.notes == before { Ok(()) } else { self.journal.write(current) }
+    }
+
+    fn record(&mut self, footprint: Footprint) -> Result<(), Error> {
         if self.current.as_ref() != Some(&footprint) {
             self.journal.write(&footprint)?;
             self.current = Some(footprint);
         }
         Ok(())
     }
+}
+
+impl Plan {
+    /// What the host should have for `needs`, as it is now. Changes nothing.
+    pub(crate) fn next(&self, needs: &Needs, stage: Stage) -> Result<Self, Error> {
+        let mut plan = match needs.circumstances.paused_until {
+            Some(_) => system::plan(&needs.paused(), stage, self)?,
+            None => system::plan(needs, stage, self)?,
+        };
+        if stage == Stage::Guard && plan.effect.protection != Protection::None && needs.has_dns() {
+            // Lookups that are meant for the tunnel must not return to the local network either.
+            plan.items.extend(self.dns().cloned());
+        }
+        Ok(plan)
+    }
+
+    /// The items that `next` keeps and the host no longer has. DNS cannot be set without a daemon.
+    pub(crate) fn lost(&self, next: &Self, name: &str) -> Result<BTreeSet<&Item>, Error> {
+        let is_checked = |item: &&Item| {
+            next.items.contains(item) && (next.stage == Stage::Run || !matches!(item, Item::Dns(_)))
+        };
+        system::lost(name, self.items.iter().filter(is_checked).collect())
+    }
+}
+
+impl Footprint {
+    fn with_items(&self, items: BTreeSet<Item>) -> Self {
+        let plan = Plan { items, effect: self.plan.effect.clone(), ..self.plan };
+        Self { plan, needs: self.needs.clone(), notes: self.notes.clone() }
+    }
+}
+
+/// What may be on the host once these steps have been tried, and the last has failed.
+fn reached(before: &BTreeSet<Item>, tried: &[Step<'_>]) -> BTreeSet<Item> {
+    let is_atomic = |step: &Step<'_>| matches!(step.items[..], [Item::Firewall { .. }]);
+    let done = &tried[..tried.len() - usize::from(tried.last().is_some_and(is_atomic))];
+    let added = done.iter().filter(|step| step.verb == Verb::Add).flat_map(|step| &step.items);
+    before.iter().chain(added.copied()).cloned().collect()
 }

@@ -1,12 +1,12 @@
-//! What `pqwg up` does to the host: addresses, routes, policy rules, firewall and DNS.
+//! What `pqwg up` does to the host: addresses, routes, policy rules, firewall, forwarding and DNS.
 //!
 //! ```text
-//! Needs + a survey of the host ── plan ──▶ Footprint ─┐
-//!                              journal ──▶ Footprint ─┴─ steps ──▶ apply
+//! Needs + the host's facts ── plan ──▶ wanted items ─┐
+//!                          journal ──▶ present items ─┴─ steps ──▶ apply
 //! ```
 //!
-//! `up`, `reload`, `down` and every rollback are the same move from one footprint to another. The
-//! journal names each item before the host is touched, so whoever comes next can finish the undoing.
+//! `up`, `reload`, `pause`, `down`, every rollback and every repair are that one move. The journal
+//! names each item before the host is touched, so whoever comes next can finish the undoing.
 //!
 //! Start at [`Host`]. Warnings, and the name of any wait that lasts, go to the `log` crate.
 #![forbid(unsafe_code)]
@@ -19,22 +19,24 @@ mod journal;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod linux;
-#[cfg(any(target_os = "macos", test))]
-#[cfg_attr(not(target_os = "macos"), allow(dead_code))]
+#[cfg(target_os = "macos")]
 mod macos;
 mod names;
 mod needs;
+mod prefixes;
+mod report;
 mod tool;
 mod wait;
+mod watch;
 
-use std::io;
+use std::time::UNIX_EPOCH;
 
+use blake2::{Blake2s256, Digest};
 pub use error::Error;
 pub use forwarding::{forwarding_faults, forwarding_lacks};
 pub use host::Host;
 pub use lifecycle::{
-    Preview, baseline, check, check_change, config_path, connect_to_new_daemon, interfaces,
-    is_blocked, is_running,
+    Leave, Preview, baseline, check, config_path, connect_to_new_daemon, interfaces, is_running,
 };
 #[cfg(target_os = "linux")]
 use linux as system;
@@ -43,8 +45,9 @@ pub use linux::Netlink;
 #[cfg(target_os = "macos")]
 use macos as system;
 pub use names::{Lookups, upstream_resolvers};
-use needs::Needs;
+pub use report::{Report, is_blocked, pause_left, report};
 pub use system::{daemon_pid, device};
+pub use watch::watch;
 
 /// The parsers, for the fuzz targets. Each panics if what it checks does not hold.
 #[cfg(feature = "fuzz")]
@@ -56,22 +59,20 @@ pub mod fuzz {
     };
 }
 
-/// In the daemon: starts a thread that repairs what other programs undo, and sleeps until they do.
-pub fn watch(name: &str) -> io::Result<()> {
-    let name = name.to_owned();
-    let watcher = move || {
-        if let Err(error) = system::watch(&name) {
-            log::error!("no longer watching the host's routing: {error}");
-        }
-    };
-    std::thread::Builder::new().name("host".into()).spawn(watcher).map(drop)
-}
-
 /// Gives /etc/resolv.conf back if it still names the servers of an interface that a reboot has ended.
 pub fn recover_dns() -> Result<(), Error> {
     #[cfg(target_os = "linux")]
     linux::dns::recover()?;
     Ok(())
+}
+
+fn unix_time() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// Tells texts apart without keeping them.
+fn digest(texts: &[&str]) -> String {
+    hex::encode(Blake2s256::digest(texts.join("\0")))
 }
 
 /// In the daemon, once it has stopped: undoes now what a reboot would not.

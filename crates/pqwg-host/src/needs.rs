@@ -1,13 +1,14 @@
 //! The part of a config that concerns the host, and the rules that every system shares.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use ipnet::{IpNet, Ipv6Net};
-use pqwg_config::config::{Config, InterfaceConfig, PeerConfig, Table};
+use ipnet::IpNet;
+use pqwg_config::config::{Config, Forward, InterfaceConfig, KillSwitch, Table};
+use serde::{Deserialize, Serialize};
 
-use super::Error;
-use super::footprint::{Dns, DnsManager, Item};
-use super::names::{Way, ways};
+use crate::footprint::{Dns, DnsManager, Item};
+use crate::prefixes::{EVERYTHING, Prefixes, is_ipv6};
+use crate::{Error, digest};
 
 /// IPv6, UDP and transport headers and the tag: what a packet may grow by.
 const OVERHEAD: u32 = 80;
@@ -15,74 +16,155 @@ const ETHERNET_MTU: u32 = 1500;
 const IPV4_MINIMUM_MTU: u32 = 576;
 const IPV6_MINIMUM_MTU: u32 = 1280;
 
-/// The MTU at which no datagram is too large for a path.
-pub(crate) fn fitting_mtu(path_mtu: u32, uses_ipv6: bool) -> u32 {
-    // Below 1280 the kernel drops IPv6 from the device, so outer packets must fragment instead.
-    let floor = if uses_ipv6 { IPV6_MINIMUM_MTU } else { IPV4_MINIMUM_MTU };
-    path_mtu.min(u16::MAX.into()).saturating_sub(OVERHEAD).max(floor)
+/// What one interface asks of the host. The journal keeps it, so the watcher needs no config.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Needs {
+    pub(crate) name: String,
+    pub(crate) addresses: Vec<IpNet>,
+    /// The allowed IPs of all peers, less those that an address's network stands for.
+    #[serde(skip)]
+    pub(crate) prefixes: Prefixes,
+    pub(crate) table: Table,
+    pub(crate) fwmark: Option<u32>,
+    pub(crate) mtu: Option<u32>,
+    pub(crate) dns_servers: Vec<IpAddr>,
+    pub(crate) dns_search: Vec<String>,
+    pub(crate) kill_switch: KillSwitch,
+    pub(crate) allowed: Vec<IpNet>,
+    pub(crate) forward: Forward,
+    /// A digest of `PreUp` and `PostUp` as they ran. Their text may hold secrets.
+    pub(crate) hooks: String,
+    pub(crate) circumstances: Circumstances,
 }
 
-/// What one interface asks of the host.
-#[derive(Debug)]
-pub(crate) struct Needs<'a> {
-    #[cfg_attr(target_os = "macos", allow(dead_code))]
-    pub(crate) name: &'a str,
-    pub(crate) interface: &'a InterfaceConfig,
-    #[cfg_attr(target_os = "macos", allow(dead_code))]
-    pub(crate) peers: &'a [PeerConfig],
-    /// The allowed IPs of all peers, or none with `Table = off`.
-    pub(crate) prefixes: Vec<IpNet>,
+/// What a command found out once, and later plans must not judge anew.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Circumstances {
+    /// Where peers are sought, as far as is known, if the tunnel's prefixes cover them.
     pub(crate) endpoints: Vec<IpAddr>,
+    /// The smallest MTU of the routes to all endpoints.
+    pub(crate) path_mtu: Option<u32>,
+    /// The MTU that a `PostUp` hook gave the device.
+    pub(crate) hook_mtu: Option<u32>,
+    /// The local and remote end of each TCP connection that came in before the tunnel covered it.
+    pub(crate) sessions: Vec<(SocketAddr, SocketAddr)>,
+    /// The local ports of UDP flows that had gone out by then. Their answers open nothing.
+    pub(crate) outbound_ports: Vec<u16>,
+    /// The Unix time at which `pqwg pause` ends.
+    pub(crate) paused_until: Option<u64>,
 }
 
-impl<'a> Needs<'a> {
-    /// `resolved` has the addresses, where known, of host names in Endpoint and Fallback.
-    pub(crate) fn new(name: &'a str, config: &'a Config, resolved: &[IpAddr]) -> Self {
-        let routed = config.peers.iter().filter(|_| config.interface.table != Table::Off);
-        let literal = config.peers.iter().flat_map(|peer| ways(&peer.endpoint, &peer.fallback));
-        let literal = literal.filter_map(Way::address);
-        let mut endpoints: Vec<_> = literal.chain(resolved.iter().copied()).collect();
-        endpoints.sort_unstable();
-        endpoints.dedup();
-        let prefixes = routed.flat_map(|peer| &peer.allowed_ips).copied().collect();
-        Self { name, interface: &config.interface, peers: &config.peers, prefixes, endpoints }
+impl Needs {
+    pub(crate) fn new(name: &str, config: &Config) -> Self {
+        let interface = &config.interface;
+        let is_implied = |prefix: &IpNet| {
+            interface.table == Table::Auto
+                && interface.addresses.iter().any(|own| own.contains(prefix) && !is_single(own))
+        };
+        let allowed_ips = config.peers.iter().flat_map(|peer| &peer.allowed_ips);
+        Self {
+            name: name.to_owned(),
+            addresses: interface.addresses.clone(),
+            prefixes: allowed_ips.copied().filter(|prefix| !is_implied(prefix)).collect(),
+            table: interface.table.clone(),
+            fwmark: interface.fwmark.filter(|&mark| mark != 0),
+            mtu: interface.mtu.map(u32::from),
+            dns_servers: interface.dns.clone(),
+            dns_search: interface.dns_search.clone(),
+            kill_switch: interface.kill_switch,
+            allowed: interface.kill_switch_allow.iter().map(IpNet::trunc).collect(),
+            forward: interface.forward.unwrap_or_default(),
+            hooks: hooks_digest(interface),
+            circumstances: Circumstances::default(),
+        }
     }
 
-    pub(crate) fn fwmark(&self) -> Option<u32> {
-        self.interface.fwmark.filter(|&mark| mark != 0)
+    /// Refuses what no system can give.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let mut allowed = IpNet::aggregate(&self.allowed).into_iter();
+        if let Some(everything) = allowed.find(|prefix| prefix.prefix_len() == 0) {
+            return Err(Error::AllowsEverything(everything));
+        }
+        match self.mtu {
+            Some(mtu) if mtu < IPV6_MINIMUM_MTU && self.uses_ipv6() => {
+                Err(Error::MtuBelowIpv6(mtu))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What is left while the user deals with a captive portal: the tunnel's own networks.
+    pub(crate) fn paused(&self) -> Self {
+        Self {
+            prefixes: Prefixes::default(),
+            dns_servers: Vec::new(),
+            dns_search: Vec::new(),
+            kill_switch: match self.kill_switch {
+                KillSwitch::On => KillSwitch::Auto,
+                other => other,
+            },
+            ..self.clone()
+        }
+    }
+
+    /// The networks of the interface's addresses.
+    pub(crate) fn networks(&self) -> impl Iterator<Item = IpNet> + Clone {
+        self.addresses.iter().filter(|own| !is_single(own)).map(IpNet::trunc)
+    }
+
+    /// All that the config routes into the tunnel.
+    pub(crate) fn routed(&self) -> Prefixes {
+        let prefixes = self.prefixes.iter().filter(|_| self.table != Table::Off);
+        prefixes.chain(self.networks()).collect()
+    }
+
+    pub(crate) fn has_address(&self, ipv6: bool) -> bool {
+        self.addresses.iter().any(|own| is_ipv6(own) == ipv6)
     }
 
     pub(crate) fn uses_ipv6(&self) -> bool {
-        let carried = self.prefixes.iter().filter(|&&prefix| !self.shuts_off(prefix));
-        self.interface.addresses.iter().chain(carried).any(|net| net.addr().is_ipv6())
+        let mut routed = self.prefixes.iter().filter(|_| self.table != Table::Off);
+        self.has_address(true) || routed.any(|prefix| is_ipv6(&prefix) && !self.shuts_off(prefix))
     }
 
     /// Whether `prefix` is `::/0` in a tunnel whose MTU is too small for IPv6. It is then there
     /// only to stop leaks.
     pub(crate) fn shuts_off(&self, prefix: IpNet) -> bool {
-        prefix == IpNet::V6(Ipv6Net::default())
-            && self.interface.mtu.is_some_and(|mtu| u32::from(mtu) < IPV6_MINIMUM_MTU)
+        prefix == EVERYTHING[1] && self.mtu.is_some_and(|mtu| mtu < IPV6_MINIMUM_MTU)
     }
 
-    /// The device, with an MTU that fits the narrowest path to an endpoint, and its addresses.
-    pub(crate) fn device(&self, path_mtu: Option<u32>) -> Result<Vec<Item>, Error> {
-        let mtu = match self.interface.mtu.map(u32::from) {
-            Some(mtu) if self.uses_ipv6() && mtu < IPV6_MINIMUM_MTU => {
-                return Err(Error::MtuBelowIpv6(mtu));
-            }
-            Some(mtu) => mtu,
-            None => fitting_mtu(path_mtu.unwrap_or(ETHERNET_MTU), self.uses_ipv6()),
-        };
-        let addresses = self.interface.addresses.iter().copied().map(Item::Address);
-        Ok([Item::DeviceUp { mtu }].into_iter().chain(addresses).collect())
+    /// Unless one is set, the MTU at which no datagram is too large for the path to an endpoint.
+    pub(crate) fn device_mtu(&self) -> u32 {
+        self.circumstances.hook_mtu.or(self.mtu).unwrap_or_else(|| {
+            // Below 1280 the kernel drops IPv6 from the device, so outer packets must fragment instead.
+            let floor = if self.uses_ipv6() { IPV6_MINIMUM_MTU } else { IPV4_MINIMUM_MTU };
+            let path_mtu = self.circumstances.path_mtu.unwrap_or(ETHERNET_MTU);
+            path_mtu.min(u16::MAX.into()).saturating_sub(OVERHEAD).max(floor)
+        })
     }
 
-    /// The DNS item, if any is asked for.
+    /// The device and its addresses.
+    pub(crate) fn device(&self) -> impl Iterator<Item = Item> {
+        let addresses = self.addresses.iter().copied().map(Item::Address);
+        [Item::DeviceUp { mtu: self.device_mtu() }].into_iter().chain(addresses)
+    }
+
+    pub(crate) fn has_dns(&self) -> bool {
+        !self.dns_servers.is_empty() || !self.dns_search.is_empty()
+    }
+
     pub(crate) fn dns(&self, manager: DnsManager) -> Option<Item> {
-        let (servers, search) = (self.interface.dns.clone(), self.interface.dns_search.clone());
-        let is_asked_for = !servers.is_empty() || !search.is_empty();
-        is_asked_for.then_some(Item::Dns(Dns { manager, servers, search }))
+        let (servers, search) = (self.dns_servers.clone(), self.dns_search.clone());
+        self.has_dns().then_some(Item::Dns(Dns { manager, servers, search }))
     }
+}
+
+pub(crate) fn hooks_digest(file: &InterfaceConfig) -> String {
+    digest(&[&file.pre_up.join("\n"), &file.post_up.join("\n")])
+}
+
+pub(crate) fn is_single(address: &IpNet) -> bool {
+    address.prefix_len() == address.max_prefix_len()
 }
 
 #[cfg(test)]
@@ -91,32 +173,47 @@ pub(crate) mod tests {
 
     use super::*;
 
-    /// A config with these lines in its two sections.
-    pub(crate) fn config(interface: &str, peer: &str) -> Config {
+    /// The needs of a config with these lines in its two sections.
+    pub(crate) fn needs(interface: &str, peer: &str) -> Needs {
         let private = PrivateKey::from_bytes([1; 32]).reveal();
         let public = PrivateKey::from_bytes([2; 32]).public_key(Suite::default()).unwrap();
         let private = private.as_str();
         let text = format!(
             "[Interface]\nPrivateKey={private}\n{interface}\n[Peer]\nPublicKey={public}\n{peer}"
         );
-        Config::parse(text, "wg0.conf").unwrap()
+        Needs::new("wg0", &Config::parse(text, "wg0.conf").unwrap())
     }
 
-    fn mtu(interface: &str, path_mtu: Option<u32>) -> Result<Item, Error> {
-        Ok(Needs::new("wg0", &config(interface, ""), &[]).device(path_mtu)?.remove(0))
+    fn mtu(interface: &str, path_mtu: Option<u32>) -> u32 {
+        let mut needs = needs(interface, "");
+        needs.circumstances.path_mtu = path_mtu;
+        needs.device_mtu()
     }
 
     #[test]
     fn the_mtu_is_the_path_less_the_overhead_unless_set() {
-        assert_eq!(mtu("", None).unwrap(), Item::DeviceUp { mtu: 1420 });
-        assert_eq!(mtu("", Some(1280)).unwrap(), Item::DeviceUp { mtu: 1200 });
-        assert_eq!(mtu("MTU = 1300", Some(9000)).unwrap(), Item::DeviceUp { mtu: 1300 });
+        assert_eq!(mtu("", None), 1420);
+        assert_eq!(mtu("", Some(1280)), 1200);
+        assert_eq!(mtu("MTU = 1300", Some(9000)), 1300);
     }
 
     #[test]
     fn the_mtu_always_leaves_room_for_ipv6() {
-        assert_eq!(mtu("Address = fd00::1/64", Some(1280)).unwrap(), Item::DeviceUp { mtu: 1280 });
-        let too_small = mtu("Address = fd00::1/64\nMTU = 1200", None);
+        assert_eq!(mtu("Address = fd00::1/64", Some(1280)), 1280);
+        let too_small = needs("Address = fd00::1/64\nMTU = 1200", "").check();
         assert!(matches!(too_small, Err(Error::MtuBelowIpv6(1200))));
+        assert!(needs("MTU = 1200", "AllowedIPs = ::/0").check().is_ok());
+    }
+
+    #[test]
+    fn everything_cannot_be_allowed_even_in_halves() {
+        let refusal = needs("KillSwitchAllow = ::/1, 8000::/1", "").check();
+        assert!(matches!(refusal, Err(Error::AllowsEverything(_))));
+    }
+
+    #[test]
+    fn a_hubs_new_peer_asks_nothing_new_of_the_host() {
+        let hub = |peer| needs("Address = 10.7.0.1/24", peer);
+        assert_eq!(hub("AllowedIPs = 10.7.0.2"), hub(""));
     }
 }

@@ -8,9 +8,7 @@ fn what_is_allowed_stays_reachable_beside_the_tunnel_and_nothing_else_does() {
     lab::run(&["nft"], || {
         let internet = Internet::new();
         let Tunnel { client, .. } = &internet.tunnel;
-        let routes = || {
-            client.sh("ip route show table all type throw; ip -6 route show table all type throw")
-        };
+        let rules = || client.sh("ip -4 rule; ip -6 rule");
         let may_send = |to: &str| client.udp("0.0.0.0:0").send_to(b"hello", to).is_ok();
         client.install_resolvconf();
         client.add_to_interface("KillSwitch = true\nDNS = 10.64.0.1");
@@ -33,13 +31,14 @@ fn what_is_allowed_stays_reachable_beside_the_tunnel_and_nothing_else_does() {
         assert_eq!(places.map(may_send), [true, true, false, false, false]);
 
         client.sh("pqwg up wg0");
-        assert_has(routes(), WEB[1]);
+        assert_has(rules(), WEB[1]);
         client.edit("wg0", &line, "");
         client.sh("pqwg reload wg0");
-        assert_eq!((internet.sources_seen(), routes()), (INSIDE.map(String::from), String::new()));
+        assert_eq!(internet.sources_seen(), INSIDE);
+        assert!(!rules().contains(WEB[1]));
 
         client.add_to_interface(&line);
         client.sh("pqwg reload wg0; pqwg down wg0");
-        assert_eq!(routes(), "");
+        assert!(!rules().contains(WEB[1]));
     });
 }

@@ -34,7 +34,7 @@ fn nothing_stays_however_early_up_is_killed() {
         let (Tunnel { client, server, .. }, before) = road_warrior();
         assert!(processes(&server) > 0);
         // The journal's files tell how far `up` has come, on a machine of any speed.
-        for file in ["lock", "journal", "starting", "sock", "changing"] {
+        for file in ["lock", "pqwg-journal", "starting", "sock", "changing"] {
             for _ in 0..4 {
                 let path = format!("/run/wireguard/wg0.{file}");
                 client.sh(format!(
@@ -57,7 +57,7 @@ fn down_waits_for_a_program_that_a_killed_up_left_running() {
         client.write(
             "/run/bin/nft",
             format!(
-                "#!/bin/sh\nif rm slow 2> /dev/null; then until test -e go; do sleep 0.05; done; fi\n\
+                "#!/bin/sh\nif [ $1 = -f ] && rm slow 2> /dev/null; then until test -e go; do sleep 0.05; done; fi\n\
                  exec {nft} \"$@\"\n"
             ),
         );
@@ -81,7 +81,7 @@ fn a_slow_hook_and_the_command_behind_it_say_what_they_wait_for() {
         client.add_to_interface("PostUp = until test -e go; do sleep 0.05; done");
         let mut up = client.spawn("exec pqwg up wg0 2> up-said");
         eventually("the daemon listens", || client.is_running("wg0"));
-        waits_by_name(&client, "pqwg reload wg0", "up to 60 s for another pqwg command", || {
+        waits_by_name(&client, "pqwg reload wg0", "waiting for another pqwg", || {
             eventually("the hook is named", || client.read("up-said").contains("PostUp number 1"));
             client.write("go", "");
         });
@@ -111,7 +111,7 @@ fn the_run_folder_is_closed_to_others_whatever_the_umask_and_refused_if_open() {
     lab::run(&[], || {
         let Tunnel { client, server: _server, .. } = Tunnel::default();
         client.sh("umask 0; pqwg up wg0");
-        assert_eq!(client.sh("stat -c %a /run/wireguard /run/wireguard/*journal"), "755\n600\n600");
+        assert_eq!(client.sh("stat -c %a /run/wireguard /run/wireguard/*journal"), "755\n600");
         client.sh("chmod 1777 /run/wireguard");
         for command in ["up", "down", "reload", "show"] {
             assert_has(client.fails(format!("pqwg {command} wg0")), "chmod go-w");

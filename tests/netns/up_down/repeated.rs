@@ -54,34 +54,19 @@ fn show_says_that_a_dead_tunnels_kill_switch_blocks_traffic() {
 }
 
 #[test]
-fn recover_gives_dns_back_only_where_the_daemon_has_died() {
+fn recover_gives_dns_back_only_where_the_daemon_has_died_and_nothing_is_protected() {
     lab::run(&["nft"], || {
-        let (Tunnel { client, server: _server, .. }, _) = road_warrior();
-        let recovered = || client.sh("pqwg recover; grep ^nameserver /etc/resolv.conf");
-        client.sh("pqwg up wg0");
-        assert_eq!(recovered(), "nameserver 10.7.0.1");
-        kill(client.daemon_pid("wg0"), Signal::SIGTERM).unwrap();
-        eventually("the daemon is gone", || !client.is_running("wg0"));
-        assert_eq!(recovered(), "nameserver 127.0.0.1");
-        assert_has(snapshot(&client), "kill-switch");
-    });
-}
-
-#[test]
-fn the_hooks_of_init_nat_bear_running_twice() {
-    lab::run(&["nft"], || {
-        let server = Host::new("server");
-        let rules = || server.sh("nft list ruleset");
-        server.sh("pqwg init wg0 --nat --address 10.7.0.1/24,fd07::1/64; pqwg up wg0");
-        let once = rules();
-        assert_has(&once, "ip saddr 10.7.0.0/24");
-        assert_has(&once, "ip6 saddr fd07::/64");
-        server.kill_daemon("wg0");
-        server.sh("pqwg up wg0");
-        assert_eq!(rules(), once);
-
-        assert_eq!(server.sh("nft delete table ip nat-wg0; pqwg down wg0 2>&1"), "wg0 is down");
-        assert_eq!(rules(), "");
+        for (switch, left) in [("true", "nameserver 10.7.0.1"), ("false", "nameserver 127.0.0.1")] {
+            let (Tunnel { client, server: _server, .. }, _) = road_warrior();
+            client.edit("wg0", "KillSwitch = true", &format!("KillSwitch = {switch}"));
+            let recovered = || client.sh("pqwg recover; grep ^nameserver /etc/resolv.conf");
+            client.sh("pqwg up wg0");
+            assert_eq!(recovered(), "nameserver 10.7.0.1");
+            kill(client.daemon_pid("wg0"), Signal::SIGTERM).unwrap();
+            eventually("the daemon is gone", || !client.is_running("wg0"));
+            assert_eq!(recovered(), left);
+            assert_eq!(snapshot(&client).contains("kill-switch"), switch == "true");
+        }
     });
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use pqwg_config::config::{Config, InterfaceConfig};
 use pqwg_control::Client;
 use pqwg_edit::Turn;
-use pqwg_host::Host;
+use pqwg_host::{Host, Leave};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -34,7 +34,7 @@ pub(crate) fn down(args: &Args) -> Result<()> {
     let target = &args.interface.target;
     refuse_personal(&target.name)?;
     let (target, turn) = &turn_as_started(target, Turn::take_to_apply)?;
-    let mut host = Host::lock(&target.name)?;
+    let mut host = Host::lock_for_down(&target.name)?;
     let is_needed = host.needs_down()?;
     if !is_needed {
         pqwg_host::recover_dns()?;
@@ -43,7 +43,7 @@ pub(crate) fn down(args: &Args) -> Result<()> {
     if is_needed {
         // The tunnel may be carrying the very session that asked for this.
         let _ignored = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-        take_down(target, turn, &mut host, Unsaved::StayUp)?;
+        take_down(target, turn, &mut host, Unsaved::StayUp, Leave::Nothing)?;
     }
     if args.ensure { say_whether(is_needed) } else { Ok(()) }
 }
@@ -62,6 +62,7 @@ pub(super) fn take_down(
     turn: &Turn,
     host: &mut Host,
     unsaved: Unsaved,
+    leave: Leave,
 ) -> Result<()> {
     let name = &target.name;
     let interface = Config::load(&target.path)
@@ -79,7 +80,7 @@ pub(super) fn take_down(
         }
         output::warn(format_args!("SaveConfig failed: {error:#}"));
     }
-    host.down(&interface)?;
+    host.down(&interface, leave)?;
     output::note(format_args!("{name} is down"));
     Ok(())
 }

@@ -21,13 +21,14 @@ pub(super) fn dry_run(target: &Target) -> Result<()> {
     Client::connect(&target.name)?;
     let (host, target) = (Host::lock(&target.name)?, as_started(target));
     let config = target.load()?;
-    let Preview { running, wanted, differences, removed, added, .. } =
+    let Preview { running, wanted, differences, removed, added, unapplied, .. } =
         host.preview(&config, &target.path)?;
     drop(host);
 
     let mut lines: Vec<_> = differences.iter().map(describe).collect();
     lines.extend(removed.iter().map(|item| format!("- {item}")));
     lines.extend(added.iter().map(|item| format!("+ {item}")));
+    lines.extend(unapplied.map(|what| format!("~ hooks: {what}")));
     lines.extend(cut_off(&running, &wanted, &differences));
     output::line(if lines.is_empty() { "unchanged".into() } else { lines.join("\n") })
 }

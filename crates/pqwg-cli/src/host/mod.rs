@@ -3,6 +3,7 @@
 pub(crate) mod daemon;
 mod down;
 mod dry_run;
+mod pause;
 mod reload;
 mod up;
 
@@ -10,9 +11,10 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 pub(crate) use down::{Args as DownArgs, down, recover};
+pub(crate) use pause::{Args as PauseArgs, ResumeArgs, pause, resume};
 use pqwg_edit::Turn;
 pub(crate) use reload::reload;
-pub(crate) use up::{Args as UpArgs, up};
+pub(crate) use up::{Args as UpArgs, protect, up};
 
 use crate::output;
 use crate::target::Target;
@@ -76,7 +78,7 @@ pub(crate) fn turn_as_started(
 pub(crate) fn refuse_blocked(name: &str) -> Result<()> {
     ensure!(
         !pqwg_host::is_blocked(name),
-        "the daemon of {name} is gone, and its kill switch blocks this host's traffic; \
+        "the daemon of {name} is gone, and its kill switch blocks the traffic that it carried; \
          `pqwg up {name}` restarts the tunnel, and `pqwg down {name}` lifts the switch"
     );
     Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use pqwg_control::Client;
 use pqwg_edit::Turn;
-use pqwg_host::Host;
+use pqwg_host::{Host, Leave};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// Stay in the foreground and log to standard error; SIGINT or SIGTERM takes it down
     #[arg(short, long)]
     foreground: bool,
+    /// For a service that restarts: SIGINT or SIGTERM leaves the protection on, until `down`
+    #[arg(long, requires = "foreground")]
+    keep_protection: bool,
     /// Succeed if it is up already, and print "changed" or "unchanged"
     #[arg(long, conflicts_with = "foreground")]
     ensure: bool,
@@ -40,6 +43,12 @@ pub(crate) fn up(args: &Args) -> Result<()> {
     start(args)?;
     let name = &args.interface.target.name;
     args.wait.map_or(Ok(()), |timeout| health::wait_until_working(name, timeout))
+}
+
+/// The hidden `pqwg protect`, which systemd runs before the network.
+pub(crate) fn protect(target: &Target) -> Result<()> {
+    let _turn = Turn::take_to_apply(&target.path)?;
+    Ok(Host::lock(&target.name)?.protect(&target.load()?, &target.path)?)
 }
 
 /// Starts an interface. In the foreground, also stays until it ends.
@@ -68,7 +77,8 @@ fn start(args: &Args) -> Result<()> {
     output::note(format_args!("{name} is up"));
     if args.foreground {
         // From here on the file is whichever one `reload` was last given.
-        return stay(&Target { is_file: false, ..target.clone() }, child, signals);
+        let leave = if args.keep_protection { Leave::Protection } else { Leave::Nothing };
+        return stay(&Target { is_file: false, ..target.clone() }, child, signals, leave);
     }
     // It has only started the daemon.
     child.wait()?;
@@ -76,7 +86,7 @@ fn start(args: &Args) -> Result<()> {
 }
 
 /// SIGINT or SIGTERM is a `down`. The daemon's death is not: it must leave the kill switch on.
-fn stay(target: &Target, mut child: Child, mut signals: Signals) -> Result<()> {
+fn stay(target: &Target, mut child: Child, mut signals: Signals, leave: Leave) -> Result<()> {
     let name = &target.name;
     signals.add_signal(SIGCHLD)?;
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
@@ -90,7 +100,7 @@ fn stay(target: &Target, mut child: Child, mut signals: Signals) -> Result<()> {
         if arrived.contains(&SIGINT) || arrived.contains(&SIGTERM) {
             let (target, turn) = &turn_as_started(target, Turn::take_to_apply)?;
             let mut host = Host::lock(name)?;
-            take_down(target, turn, &mut host, Unsaved::GoOn)?;
+            take_down(target, turn, &mut host, Unsaved::GoOn, leave)?;
             return child.wait().map(drop).context("cannot wait for the daemon");
         }
         if arrived.contains(&SIGHUP)

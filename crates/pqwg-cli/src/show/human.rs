@@ -8,10 +8,11 @@ use clap::builder::styling::{AnsiColor, Style};
 use pqwg_config::config::SecretBuffer;
 use pqwg_config::words::{count, span};
 use pqwg_config::{EndpointSpec, PeerStatus, PskSource, Status};
+use pqwg_host::Report;
 use pqwg_proto::{DropReason, Protocol};
 use zeroize::Zeroizing;
 
-use super::fields;
+use super::{fields, host};
 
 const LABEL: Style = Style::new().bold();
 const INTERFACE: Style = AnsiColor::Green.on_default().bold();
@@ -33,9 +34,10 @@ struct Page {
 }
 
 impl View {
-    pub(super) fn render(self, name: &str, status: &Status) -> SecretBuffer {
+    pub(super) fn render(self, name: &str, status: &Status, host: Option<&Report>) -> SecretBuffer {
         let mut page = Page { view: self, text: SecretBuffer::default() };
         page.interface(name, status);
+        host.into_iter().for_each(|report| page.host(report));
         let mut peers: Vec<_> = status.peers.iter().collect();
         peers.sort_by_key(|peer| Reverse(peer.latest_handshake));
         for peer in peers {
@@ -74,6 +76,12 @@ impl Page {
         for (fingerprint, source) in &status.strangers {
             self.row("unknown peer", format_args!("{fingerprint} (unverified) from {source}"));
         }
+    }
+
+    fn host(&mut self, report: &Report) {
+        host::rows(report).iter().for_each(|(label, value)| self.row(label, value));
+        report.warnings.iter().for_each(|warning| self.styled(TROUBLE, "  warning", warning));
+        report.fault.iter().for_each(|fault| self.styled(TROUBLE, "  problem", fault));
     }
 
     fn peer(&mut self, peer: &PeerStatus) {

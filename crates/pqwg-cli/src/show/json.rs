@@ -19,6 +19,7 @@ pub(super) fn render(name: &str, status: &Status) -> Value {
         "name": name,
         "identities": identities.collect::<Value>(),
         "drops": drops.collect::<Map<_, _>>(),
+        "host": pqwg_host::report(name).as_ref().map(super::host::json),
         "strangers": strangers.collect::<Value>(),
         "peers": status.peers.iter().map(peer).collect::<Value>(),
     });

@@ -1,6 +1,7 @@
 //! `show`: running interfaces, for people and for scripts.
 
 mod fields;
+mod host;
 mod human;
 pub(crate) mod json;
 
@@ -12,7 +13,8 @@ use anyhow::{Context, Result, bail, ensure};
 use pqwg_config::Status;
 use pqwg_control::{Client, ClientError};
 
-use crate::{host, output};
+use crate::host::refuse_blocked;
+use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,7 +34,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let (running, failure) = if all {
         every_interface()?
     } else {
-        host::refuse_blocked(&args.interface)?;
+        refuse_blocked(&args.interface)?;
         (vec![(args.interface.clone(), Client::connect(&args.interface)?.status(false)?)], None)
     };
 
@@ -64,9 +66,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     match failure {
         Some(error) => bail!(error),
-        None if all => {
-            pqwg_host::interfaces().iter().try_for_each(|name| host::refuse_blocked(name))
-        }
+        None if all => pqwg_host::interfaces().iter().try_for_each(|name| refuse_blocked(name)),
         None => Ok(()),
     }
 }
@@ -78,7 +78,7 @@ pub(crate) fn print(name: &str, status: &Status) -> Result<()> {
         colour: io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty()),
         reveal: env::var_os("WG_HIDE_KEYS").is_some_and(|value| value == "never"),
     };
-    output::print(view.render(name, status))
+    output::print(view.render(name, status, pqwg_host::report(name).as_ref()))
 }
 
 type Running = Vec<(String, Status)>;

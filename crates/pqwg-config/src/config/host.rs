@@ -3,10 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Cause, value};
 
 /// What may leave beside the tunnel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KillSwitch {
     /// `auto`: what the config routes into the tunnel leaves by no other way, but for local networks.
     #[default]
@@ -18,7 +20,7 @@ pub enum KillSwitch {
 }
 
 /// What the host does with packets that peers send beyond it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Forward {
     /// Whatever it did before.
     #[default]

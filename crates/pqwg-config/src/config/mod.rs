@@ -73,7 +73,7 @@ impl Default for InterfaceConfig {
 }
 
 /// Where routes to the allowed IPs go.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Table {
     /// The main table, with a table of its own for a default route.
     #[default]

@@ -47,13 +47,19 @@ impl Journal {
         })
     }
 
+    /// The sole right to plan and change the host. It is taken after an interface's lock.
+    pub(crate) fn lock_all() -> Result<Lock, Error> {
+        // No interface's name has a space.
+        Self::of("all interfaces").lock()
+    }
+
     pub(crate) fn try_lock(&self) -> Result<Option<Lock>, Error> {
         files::prepare_folder(&self.folder)?;
         let path = self.path("lock");
         let file = files::open_or_create(&path)?;
         // The last holder may have deleted the file after we opened it.
         let is_held = takes_lock(&file, &path)? && is_at(&file, &path);
-        Ok(is_held.then(|| Lock { _file: file, path, journal: self.copy_path() }))
+        Ok(is_held.then(|| Lock { _file: file, path, journal: self.path(super::OWN) }))
     }
 
     /// `input` is what the program will read.

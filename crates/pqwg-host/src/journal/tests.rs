@@ -5,8 +5,9 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::footprint::tests::net;
-use crate::footprint::{Dns, DnsManager, Filter, Firewall, Gateway, Rule};
+use crate::footprint::{Action, Dns, DnsManager, Gate, Gateway, Item, Rule, Sysctl, Wall};
+use crate::needs::tests::needs;
+use crate::prefixes::tests::net;
 
 const VERSION_1: &str = "pqwg-journal 1
 starting
@@ -42,48 +43,6 @@ dns Resolved fd00::1\x20
 route 7 ::/0
 ";
 
-fn beside() -> Item {
-    Item::Beside { table: 7, prefix: net("192.168.0.0/16") }
-}
-
-/// Every kind of line, or with `is_new` false, every kind that 0.1.0 has.
-fn everything(is_new: bool) -> Footprint {
-    let (v4, v6) = (net("10.0.0.1/24"), net("fd00::1/64"));
-    let device = if is_new { "en0" } else { "" }.into();
-    let items = [
-        Item::Firewall(Firewall {
-            program: Filter::Iptables,
-            mark: 7,
-            kill_switch: false,
-            full_tunnel: true,
-            guarded: vec![v4.addr(), v6.addr()],
-            allowed: is_new.then(|| net("192.168.0.0/16")).into_iter().collect(),
-            only_dns: is_new.then(|| v6.addr()).into_iter().collect(),
-        }),
-        Item::SourceMarks,
-        Item::DeviceUp { mtu: 1420 },
-        Item::Address(v4),
-        Item::Bypass { endpoint: v4.addr(), gateway: None },
-        Item::Bypass {
-            endpoint: v6.addr(),
-            gateway: Some(Gateway { address: "fe80::1%en0".into(), device }),
-        },
-        Item::Route { table: 7, prefix: net("::/0") },
-        Item::Rule(Rule { priority: 1, ipv6: true, unless_mark: None }),
-        Item::Rule(Rule { priority: 2, ipv6: false, unless_mark: Some(7) }),
-        Item::Dns(Dns { manager: DnsManager::Resolved, servers: vec![v6.addr()], search: vec![] }),
-    ];
-    Footprint {
-        is_starting: is_new,
-        automatic_mtu: is_new,
-        automatic_mark: Some(7),
-        resolved: vec![("vpn.example".into(), v4.addr())],
-        unresolved: Vec::from_iter(is_new.then(|| "spare.example".into())),
-        name_servers: is_new.then(|| "[fe80::1%2]:53".parse().unwrap()).into_iter().collect(),
-        items: items.into_iter().chain(is_new.then(beside)).collect(),
-    }
-}
-
 fn journal() -> (TempDir, Journal) {
     let folder = tempfile::tempdir().unwrap();
     let journal = Journal { folder: folder.path().join("run"), name: "wg.0".into() };
@@ -91,55 +50,95 @@ fn journal() -> (TempDir, Journal) {
     (folder, journal)
 }
 
-#[test]
-fn a_footprint_is_written_in_both_formats_and_read_back() {
-    let (_folder, journal) = journal();
-    assert_eq!(journal.read().unwrap(), None);
-    journal.write(&everything(true)).unwrap();
-    assert_eq!(fs::read_to_string(journal.path(OWN)).unwrap(), VERSION_1);
-    assert_eq!(fs::read_to_string(journal.path(COPY)).unwrap(), AS_0_1_0_WRITES_IT);
-    assert_eq!(journal.read().unwrap(), Some(everything(true)));
+const VERSION_2: &str = include_str!("version_2.txt");
 
-    let mut unrouted = everything(true);
-    assert!(unrouted.items.remove(&Item::Route { table: 7, prefix: net("::/0") }));
-    assert_eq!(journal.read_without_routes().unwrap(), Some(unrouted));
+fn read(kind: &str, text: &str) -> Result<Footprint, Error> {
+    let (_folder, journal) = journal();
+    files::replace(&journal.path(kind), text).unwrap();
+    journal.read().map(Option::unwrap)
+}
+
+fn everything() -> Footprint {
+    let mut footprint = read(OWN, VERSION_1).unwrap();
+    let mut needs = needs("Address = 10.0.0.1/24\nForward = nat", "AllowedIPs = ::/0");
+    needs.circumstances.sessions =
+        vec![("10.0.0.1:22".parse().unwrap(), "[::1]:9".parse().unwrap())];
+    footprint.needs = Some(needs);
+    let wall = Wall::Iptables { program: "iptables".into() };
+    footprint.plan.items.insert(Item::Gate(Gate { wall, is_two_way: true }));
+    footprint
 }
 
 #[test]
-fn a_journal_of_0_1_0_is_read_whole() {
+fn a_footprint_is_written_as_version_2_and_read_back() {
     let (_folder, journal) = journal();
-    files::replace(&journal.path(COPY), AS_0_1_0_WRITES_IT).unwrap();
-    assert_eq!(journal.read().unwrap(), Some(everything(false)));
+    assert_eq!(journal.read().unwrap(), None);
+    files::replace(&journal.path(UNVERSIONED), AS_0_1_0_WRITES_IT).unwrap();
+    journal.write(&everything()).unwrap();
+    assert!(!journal.path(UNVERSIONED).exists());
+    assert_eq!(journal.read().unwrap(), Some(everything()));
+    assert_eq!(read(OWN, VERSION_2).unwrap(), everything());
+
+    let head = journal.read_head().unwrap().unwrap();
+    let routes = Vec::from_iter(&everything().plan.items - &head.plan.items);
+    assert_eq!(routes, [Item::Route { table: 7, prefix: net("::/0") }]);
 }
 
 #[test]
-fn what_0_1_0_does_later_counts_but_for_items_that_it_cannot_know() {
-    let (_folder, journal) = journal();
-    journal.write(&everything(true)).unwrap();
-    files::replace(&journal.path(COPY), "link 1300\n").unwrap();
-    assert_eq!(
-        journal.read().unwrap().unwrap().items,
-        [Item::DeviceUp { mtu: 1300 }, beside()].into()
-    );
-    fs::remove_file(journal.path(COPY)).unwrap();
-    assert_eq!(journal.read().unwrap().unwrap().items, [beside()].into());
-
-    journal.write(&everything(false)).unwrap();
-    fs::remove_file(journal.path(COPY)).unwrap();
-    assert_eq!(journal.read().unwrap(), None);
+fn the_journals_of_both_releases_are_read_whole() {
+    for (kind, text, is_first) in [(OWN, VERSION_1, false), (UNVERSIONED, AS_0_1_0_WRITES_IT, true)]
+    {
+        let Footprint { needs, plan, notes } = read(kind, text).unwrap();
+        let (v4, v6) = (net("10.0.0.1/24"), net("fd00::1/64"));
+        let gateway = Gateway {
+            address: "fe80::1%en0".into(),
+            device: if is_first { "" } else { "en0" }.into(),
+        };
+        let main = Action::Lookup { table: 254, longer_than: Some(0) };
+        let own = Action::Lookup { table: 7, longer_than: None };
+        let rule = Rule { priority: 2, mark: Some(7), is_inverted: true, ..Rule::default() };
+        let expected = [
+            Item::DeviceUp { mtu: 1420 },
+            Item::Address(v4),
+            Item::Bypass { endpoint: v4.addr(), gateway: None },
+            Item::Bypass { endpoint: v6.addr(), gateway: Some(gateway) },
+            Item::Throw { table: 7, prefix: net("192.168.0.0/16") },
+            Item::Route { table: 7, prefix: net("::/0") },
+            Item::Rule(Rule { priority: 1, ipv6: true, action: main, ..Rule::default() }),
+            Item::Rule(Rule { action: own, ..rule }),
+            Item::Sysctl(Sysctl {
+                key: "ipv4/conf/all/src_valid_mark".into(),
+                value: 1,
+                former: 0,
+            }),
+            Item::Dns(Dns {
+                manager: DnsManager::Resolved,
+                servers: vec![v6.addr()],
+                search: vec![],
+            }),
+        ];
+        let expected = expected.iter().filter(|it| !is_first || !matches!(it, Item::Throw { .. }));
+        let (iptables, others): (Vec<_>, Vec<_>) =
+            plan.items.iter().partition(|item| matches!(item, Item::Iptables { .. }));
+        assert_eq!((iptables.len(), others), (10, expected.collect()));
+        assert_eq!((needs, plan.numbers.map(|it| it.mark)), (None, Some(7)));
+        assert_eq!(notes.resolved, [("vpn.example".into(), v4.addr())]);
+    }
 }
 
 #[test]
 fn a_damaged_journal_is_named_with_its_line() {
-    let (_folder, journal) = journal();
-    files::replace(&journal.path(COPY), "link 1420\nrule x\n").unwrap();
-    assert!(matches!(journal.read(), Err(Error::Journal { line: 2, .. })));
+    assert!(matches!(
+        read(UNVERSIONED, "link 1420\nrule x\n"),
+        Err(Error::Journal { line: 2, .. })
+    ));
     for line in ["device mtu=x", "device mtu=1 more=2", "device", "tomorrow", ""] {
-        files::replace(&journal.path(OWN), &format!("pqwg-journal 1\nstarting\n{line}\n")).unwrap();
-        assert!(matches!(journal.read(), Err(Error::Journal { line: 3, .. })), "{line}");
+        let text = format!("pqwg-journal 1\nstarting\n{line}\n");
+        assert!(matches!(read(OWN, &text), Err(Error::Journal { line: 3, .. })), "{line}");
     }
-    files::replace(&journal.path(OWN), "pqwg-journal 2\n").unwrap();
-    assert!(matches!(journal.read(), Err(Error::JournalVersion { version: 2, .. })));
+    let cut = &VERSION_2[..VERSION_2.len() - 3];
+    assert!(matches!(read(OWN, cut), Err(Error::Journal { line: 3, .. })));
+    assert!(matches!(read(OWN, "pqwg-journal 3\n"), Err(Error::JournalVersion { version: 3, .. })));
 }
 
 #[test]
@@ -165,12 +164,12 @@ fn links_are_never_followed() {
     let (folder, journal) = journal();
     let precious = folder.path().join("precious");
     files::replace(&precious, "link 1420\n").unwrap();
-    for kind in ["lock", COPY, files::DRAFT, "changing"] {
+    for kind in ["lock", OWN, files::DRAFT, "changing"] {
         symlink(&precious, journal.path(kind)).unwrap();
     }
     assert!(matches!(journal.lock(), Err(Error::Planted(_))));
     assert!(matches!(journal.read(), Err(Error::Planted(_))));
-    journal.write(&everything(true)).unwrap();
+    journal.write(&everything()).unwrap();
     journal.begin(Errand::Tool, "input").unwrap();
     assert_eq!(fs::read_to_string(precious).unwrap(), "link 1420\n");
 }
@@ -179,7 +178,7 @@ fn links_are_never_followed() {
 fn what_others_can_write_is_refused() {
     let (folder, journal) = journal();
     let open_up = |path| fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
-    journal.write(&everything(true)).unwrap();
+    journal.write(&everything()).unwrap();
     journal.link_config(folder.path()).unwrap();
     assert_eq!(journal.path(OWN).metadata().unwrap().mode() & 0o777, 0o600);
     assert_eq!(journal.config().as_deref(), Some(folder.path()));

@@ -49,13 +49,17 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
     Ok(socket.into())
 }
 
+pub(super) fn pid(name: &str) -> Option<Pid> {
+    let pid = connect(&pqwg_control::socket_path(name)).and_then(|stream| daemon_pid(&stream));
+    // 0 stands for a process that we cannot name, and as a target would mean our own group.
+    pid.ok().filter(|&pid| pid > 0).map(Pid::from_raw)
+}
+
 /// Ends the daemon, if there is one, and deletes the files that a killed one leaves.
 pub(super) fn stop(name: &str) -> Result<(), Error> {
     let socket = pqwg_control::socket_path(name);
     if is_running(name) {
-        // 0 stands for a process that we cannot name, and as a target would mean our own group.
-        let pid = connect(&socket).and_then(|stream| daemon_pid(&stream)).ok();
-        let pid = pid.filter(|&pid| pid > 0).map(Pid::from_raw);
+        let pid = pid(name);
         let signal_and_wait = |signal| {
             match pid {
                 Some(pid) => drop(kill(pid, signal).and_then(|()| kill(pid, Signal::SIGCONT))),

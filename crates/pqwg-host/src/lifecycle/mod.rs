@@ -1,43 +1,41 @@
-//! An interface's life: `check`, `up`, `reload` and `down`, without their arguments and words.
+//! An interface's life: `check`, `up`, `reload`, `pause` and `down`, without their arguments and words.
 
 mod daemon;
 mod down;
+mod pause;
 mod preview;
 mod reload;
 mod up;
+mod wish;
 
 use std::path::{Path, PathBuf};
 
 pub use daemon::{connect_to_new_daemon, is_running};
+pub use down::Leave;
 use pqwg_config::config::{Config, InterfaceConfig};
 use pqwg_config::{Mode, Request};
 use pqwg_control::{Client, ClientError};
 use pqwg_edit::Baseline;
 pub use preview::Preview;
+use wish::Wish;
 
-use crate::footprint::Footprint;
+use crate::footprint::{Plan, Stage};
 use crate::journal::Journal;
-use crate::needs::Needs;
-use crate::{Error, device, names, system, tool};
+use crate::{Error, Host, device, tool};
 
 /// Makes every check that `up` makes of the config at `path`, and changes nothing.
 pub fn check(name: &str, config: &Config, path: &Path) -> Result<(), Error> {
-    require_key(config, path)?;
     // It may be the WireGuard interface that this config is about to replace.
     if has_foreign_device(name) {
         log::warn!("{}", Error::ForeignDevice(name.to_owned()));
     }
     // Without root the journal is unreadable, and a fresh start is the best guess.
-    let current = Journal::of(name).read().unwrap_or_default();
-    plan(name, config, path, &current.unwrap_or_default()).map(drop)
-}
-
-/// Refuses a config whose addresses and routes the interface, if `up` started it, could not be given.
-pub fn check_change(name: &str, config: &Config, path: &Path) -> Result<(), Error> {
-    match Journal::of(name).read() {
-        Ok(Some(current)) => plan(name, config, path, &current).map(drop),
-        _ => Ok(()),
-    }
+    let current = Journal::of(name).read().ok().flatten().unwrap_or_default();
+    let mut wish = Wish::new(name, config, path, &current)?;
+    wish.find_peers(config, &current);
+    let warnings = current.plan.next(&wish.needs, Stage::Run)?.effect.warnings;
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    Ok(())
 }
 
 /// The file that the interface runs from, if `up` started it.
@@ -55,31 +53,20 @@ pub fn interfaces() -> Vec<String> {
     Journal::names()
 }
 
-/// Whether the interface's daemon is gone and its kill switch is still on.
-pub fn is_blocked(name: &str) -> bool {
-    let footprint = Journal::of(name).read_without_routes().ok().flatten();
-    footprint.is_some_and(|footprint| footprint.kill_switch().is_some()) && !is_running(name)
-}
-
-/// Works out what the host needs for `config`, or why it cannot have it. Changes nothing.
-fn plan(name: &str, config: &Config, path: &Path, current: &Footprint) -> Result<Footprint, Error> {
-    if (config.interface.kill_switch != pqwg_config::config::KillSwitch::On)
-        && !config.interface.kill_switch_allow.is_empty()
-    {
-        log::warn!("{}: KillSwitchAllow does nothing without KillSwitch = true", path.display());
+impl Host {
+    /// Whether an `up` has run to its end, whatever has become of its daemon.
+    pub(crate) fn is_set_up(&self) -> bool {
+        self.current.as_ref().is_some_and(|it| it.is_running() && !it.notes.is_starting)
     }
-    let planned = || {
-        let found = names::resolve(name, config, current)?;
-        let footprint = system::plan(&Needs::new(name, config, &found.addresses), current)?;
-        Ok(Footprint {
-            automatic_mtu: config.interface.mtu.is_none(),
-            resolved: found.carriers,
-            unresolved: found.unresolved,
-            name_servers: found.name_servers,
-            ..footprint
-        })
-    };
-    planned().map_err(|error: Error| error.within(path.display()))
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.current.as_ref().map(|it| it.plan.effect.warnings.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn warn_of_all_but(&self, known: &[String]) {
+        let news = self.warnings().into_iter().filter(|warning| !known.contains(warning));
+        news.for_each(|warning| log::warn!("{warning}"));
+    }
 }
 
 fn has_key(file: &InterfaceConfig) -> bool {
@@ -96,10 +83,16 @@ fn has_foreign_device(name: &str) -> bool {
     matches!(Client::connect(name), Err(ClientError::NotRunning(_))) && device(name).is_some()
 }
 
-fn request(config: &Config, footprint: &Footprint) -> Request {
+fn request(config: &Config, plan: &Plan) -> Request {
     let mut request = config.to_request(Mode::Sync);
-    request.automatic_fwmark = Some(footprint.automatic_mark.unwrap_or(0));
+    request.automatic_fwmark = Some(automatic_mark(config, plan));
     request
+}
+
+/// The mark that the plan has picked for want of a FwMark, or 0.
+fn automatic_mark(config: &Config, plan: &Plan) -> u32 {
+    let picked = plan.numbers.filter(|_| config.interface.fwmark.unwrap_or(0) == 0);
+    picked.map_or(0, |numbers| numbers.mark)
 }
 
 /// Runs the hooks of one key as wg-quick does, each when its result is asked for.
@@ -112,6 +105,8 @@ fn hooks(name: &str, key: &str, commands: &[String]) -> impl Iterator<Item = Res
     })
 }
 
-fn warn_of_kill_switch(name: &str) {
-    log::warn!("the kill switch of {name} stays on until `pqwg down`");
+fn warn_if_blocked(name: &str) {
+    if crate::is_blocked(name) {
+        log::warn!("the kill switch of {name} stays on until `pqwg down`");
+    }
 }

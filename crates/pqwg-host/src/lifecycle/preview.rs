@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use pqwg_config::change::{Difference, State};
-use pqwg_config::config::Config;
+use pqwg_config::config::{Config, Forward};
 use pqwg_config::{Mode, Status};
 use pqwg_control::{Client, ClientError};
 
-use super::reload::with_running_keys;
-use super::{plan, require_key};
-use crate::footprint::{Firewall, Footprint, Item, MAIN_TABLE};
+use super::reload::{HOOKS_CHANGED, with_running_keys};
+use super::require_key;
+use crate::footprint::{Item, MAIN_TABLE, Plan, Protection, Stage};
+use crate::needs::Needs;
 use crate::{Error, Host};
 
 /// The state before and after a reload that has not been made.
@@ -27,6 +28,8 @@ pub struct Preview {
     pub removed: Vec<String>,
     /// What the host would gain, in words.
     pub added: Vec<String>,
+    /// What it could not change, in words.
+    pub unapplied: Option<&'static str>,
 }
 
 impl Host {
@@ -38,7 +41,9 @@ impl Host {
         let mut request = with_running_keys(config.to_request(Mode::Sync), config, &mut client)?;
         let (mut before, mut after) = Default::default();
         if let Some(current) = &self.current {
-            (before, after) = (words(current), words(&plan(&self.name, config, path, current)?));
+            let needs = self.wish(config, path)?.needs;
+            before = words(current.needs.as_ref(), &current.plan);
+            after = words(Some(&needs), &current.plan.next(&needs, Stage::Run)?);
             let (baseline, _) = self.journal.baseline().unwrap_or_default().reloaded(config);
             if baseline.has_hook_changes() {
                 baseline.keep_hook_changes(&mut request, &running);
@@ -53,27 +58,37 @@ impl Host {
         })?;
         state.commit(&change);
         let (wanted, differences) = (state.to_status(), change.differences());
-        Ok(Preview { running, wanted, differences, removed, added })
+        let unapplied = self.has_other_hooks(config).then_some(HOOKS_CHANGED);
+        Ok(Preview { running, wanted, differences, removed, added, unapplied })
     }
 }
 
 /// Leaves out what only follows from the rest, such as policy rules.
-fn words(footprint: &Footprint) -> BTreeSet<String> {
+fn words(needs: Option<&Needs>, plan: &Plan) -> BTreeSet<String> {
+    let is_usual = |table| table == MAIN_TABLE || plan.numbers.is_some_and(|it| it.table == table);
     let describe = |item: &Item| match item {
-        Item::Firewall(Firewall { kill_switch: true, allowed, .. }) => {
-            let exceptions = allowed.iter().map(|it| format!("kill switch exception {it}"));
-            exceptions.chain(["kill switch".into()]).collect()
-        }
         Item::DeviceUp { mtu } => vec![format!("MTU {mtu}")],
         Item::Address(address) => vec![format!("address {address}")],
-        Item::Route { table: MAIN_TABLE, prefix } => vec![format!("route {prefix}")],
+        Item::Route { table, prefix } if is_usual(*table) => vec![format!("route {prefix}")],
         Item::Route { table, prefix } => vec![format!("route {prefix} in table {table}")],
-        Item::Unreachable { prefix, .. } => vec![format!("route that shuts off {prefix}")],
         Item::Dns(dns) => {
             let servers = dns.servers.iter().map(|server| format!("name server {server}"));
             servers.chain(dns.search.iter().map(|it| format!("search domain {it}"))).collect()
         }
         _ => Vec::new(),
     };
-    footprint.items.iter().flat_map(describe).collect()
+    let mut words: BTreeSet<_> = plan.items.iter().flat_map(describe).collect();
+    words.extend(match plan.effect.protection {
+        Protection::None => None,
+        Protection::Routed => Some("kill switch (auto)".into()),
+        Protection::All => Some("kill switch".into()),
+    });
+    for needs in needs.iter() {
+        let allowed = needs.allowed.iter().filter(|_| plan.effect.protection != Protection::None);
+        words.extend(allowed.map(|prefix| format!("kill switch exception {prefix}")));
+        words.extend(
+            (needs.forward != Forward::Off).then(|| format!("forwarding ({})", needs.forward)),
+        );
+    }
+    words
 }

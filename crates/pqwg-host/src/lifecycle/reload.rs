@@ -7,9 +7,12 @@ use pqwg_config::{Mode, PeerChange, Request};
 use pqwg_control::Client;
 use pqwg_edit::Baseline;
 
-use super::{has_key, plan, request, require_key};
-use crate::footprint::Footprint;
+use super::{Wish, automatic_mark, has_key, request, require_key};
+use crate::footprint::{Plan, Stage};
+use crate::needs::hooks_digest;
 use crate::{Error, Host, names};
+
+pub(super) const HOOKS_CHANGED: &str = "a change to PreUp or PostUp needs down and up";
 
 impl Host {
     /// Makes the running interface match the config at `path`, or else leaves it as it was.
@@ -20,6 +23,10 @@ impl Host {
         let (baseline, warnings) = old.reloaded(config);
         self.change(config, path, &mut client, &baseline, |request| request)?;
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        self.warn_of_all_but(&[]);
+        if self.has_other_hooks(config) {
+            log::warn!("{HOOKS_CHANGED}");
+        }
         if self.current.is_some() {
             self.journal.link_config(path)?;
             self.journal.write_baseline(&baseline)?;
@@ -49,8 +56,6 @@ impl Host {
             request
         };
         let changed = Self::lock(name).and_then(|mut host| {
-            // Whoever held the lock may have been loading the file as it was before.
-            client.apply(&urgent)?;
             let by_hooks = host.journal.baseline().filter(Baseline::has_hook_changes);
             let by_hooks = by_hooks.map(|old| old.reloaded(config).0).unwrap_or_default();
             let changed = host.change(config, path, &mut client, &by_hooks, only_additions);
@@ -80,6 +85,7 @@ impl Host {
         baseline: &Baseline,
         narrow: impl FnOnce(Request) -> Request,
     ) -> Result<(), Error> {
+        self.drop_nat_hooks_table(&config.interface);
         let Some(old) = self.current.clone() else {
             // Whoever started this daemon without `up` looks after its addresses and routes.
             let request = with_running_keys(config.to_request(Mode::Sync), config, client)?;
@@ -87,28 +93,40 @@ impl Host {
         };
         // A daemon that does not answer must be found out before the host is changed for it.
         client.apply(&Request::default())?;
-        let new = plan(&self.name, config, path, &old)?;
-        let mut request = with_running_keys(request(config, &new), config, client)?;
-        if baseline.has_hook_changes() {
-            baseline.keep_hook_changes(&mut request, &client.status(false)?);
-        }
-        let resolved = new.resolved.clone();
+        let wish = self.wish(config, path)?;
         let mut old_marks = None;
         let attempt = || -> Result<(), Error> {
-            if new.mark().is_some() && new.mark() != old.mark() {
-                // Without the new mark, the new rules would turn the tunnel's datagrams back into it.
-                let status = client.status(false)?;
-                old_marks =
-                    Some(marks(if status.fwmark_is_automatic { 0 } else { status.fwmark }, &old));
-                client.apply(&marks(config.interface.fwmark.unwrap_or(0), &new))?;
-            }
-            self.converge(new)?;
-            Ok(client.apply(&narrow(request))?)
+            let mut whole = Request::default();
+            self.converge_with(wish.needs.clone(), Stage::Run, |plan| {
+                whole = with_running_keys(request(config, plan), config, client)?;
+                if baseline.has_hook_changes() {
+                    baseline.keep_hook_changes(&mut whole, &client.status(false)?);
+                }
+                if plan.numbers.is_some_and(|new| Some(new.mark) != old.mark()) {
+                    // Without the new mark, the new rules would turn the tunnel's datagrams back into it.
+                    let status = client.status(false)?;
+                    old_marks = Some(match status.fwmark_is_automatic {
+                        true => marks(0, status.fwmark),
+                        false => marks(status.fwmark, 0),
+                    });
+                    client.apply(&new_marks(config, plan))?;
+                }
+                Ok(())
+            })?;
+            Ok(client.apply(&narrow(whole))?)
         };
         let Err(error) = attempt() else {
-            return names::seed(client, config, &resolved);
+            self.note(|notes| wish.note_names(notes))?;
+            if self
+                .current
+                .as_ref()
+                .is_some_and(|new| new.plan.effect.protection < old.plan.effect.protection)
+            {
+                log::warn!("{} now lets more traffic leave beside the tunnel", self.name);
+            }
+            return names::seed(client, config, &wish.found.carriers);
         };
-        let rolled_back = (self.converge(old))
+        let rolled_back = (old.needs.map_or(Ok(()), |needs| self.converge(needs, Stage::Run)))
             .and_then(|()| Ok(old_marks.iter().try_for_each(|marks| client.apply(marks))?));
         match rolled_back {
             Ok(()) => Err(error.within(format_args!("{} is unchanged", self.name))),
@@ -117,6 +135,20 @@ impl Host {
                 Err(error)
             }
         }
+    }
+
+    /// What `config` asks of the host while the interface runs.
+    pub(super) fn wish(&self, config: &Config, path: &Path) -> Result<Wish, Error> {
+        let nothing = Default::default();
+        let current = self.current.as_ref().unwrap_or(&nothing);
+        let mut wish = Wish::new(&self.name, config, path, current)?;
+        current.needs.iter().for_each(|old| wish.continue_from(old));
+        wish.find_peers(config, current);
+        Ok(wish)
+    }
+
+    pub(super) fn has_other_hooks(&self, config: &Config) -> bool {
+        self.needs().is_some_and(|needs| needs.hooks != hooks_digest(&config.interface))
     }
 }
 
@@ -150,9 +182,12 @@ pub(super) fn with_running_keys(
     Ok(request)
 }
 
-fn marks(fwmark: u32, footprint: &Footprint) -> Request {
+fn new_marks(config: &Config, plan: &Plan) -> Request {
+    marks(config.interface.fwmark.unwrap_or(0), automatic_mark(config, plan))
+}
+
+fn marks(fwmark: u32, automatic: u32) -> Request {
     let mut request = Request::default();
-    request.fwmark = Some(fwmark);
-    request.automatic_fwmark = Some(footprint.automatic_mark.unwrap_or(0));
+    (request.fwmark, request.automatic_fwmark) = (Some(fwmark), Some(automatic));
     request
 }

@@ -9,11 +9,11 @@ use pqwg_config::config::Config;
 use pqwg_edit::Baseline;
 
 use super::reload::with_running_keys;
-use super::{daemon, has_foreign_device, hooks, plan, request, require_key, warn_of_kill_switch};
+use super::{Wish, daemon, has_foreign_device, hooks, request, warn_if_blocked};
 use crate::error::Doing;
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, Protection, Stage};
 use crate::journal::Errand;
-use crate::{Error, Host, is_running, names, wait};
+use crate::{Error, Host, is_running, names, system, wait};
 
 /// How long the device of a daemon that was just killed may take to go.
 const DEVICE_LIMIT: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ const DEVICE_LIMIT: Duration = Duration::from_secs(1);
 impl Host {
     /// Whether an `up` has run to its end, and its daemon lives.
     pub fn is_up(&self) -> bool {
-        self.current.as_ref().is_some_and(|current| !current.is_starting) && is_running(&self.name)
+        self.is_set_up() && is_running(&self.name)
     }
 
     /// Starts `daemon`, and sets the host up for the config at `path`. A failure undoes itself.
@@ -35,28 +35,39 @@ impl Host {
         is_interrupted: impl FnMut() -> bool,
     ) -> Result<Child, Error> {
         let name = &self.name.clone();
-        require_key(config, path)?;
+        config
+            .check()
+            .map_err(|refusal| Error::Refused(refusal.to_string()).within(path.display()))?;
         self.make_way()?;
+        let before = self.current.clone().unwrap_or_default();
+        let wish = Wish::new(name, config, path, &before)?;
+        let is_protected = before.plan.effect.protection != Protection::None;
+        let guarded = is_protected.then(|| before.needs.unwrap_or_else(|| wish.needs.clone()));
 
-        // A daemon that died leaves routing and DNS that lead nowhere, and perhaps a kill switch.
-        let notes = self.current.as_ref().map(Footprint::notes).unwrap_or_default();
-        let kill_switch = self.current.as_ref().and_then(Footprint::kill_switch);
-        self.clear(kill_switch.clone())?;
-        let footprint = plan(name, config, path, kill_switch.as_ref().unwrap_or(&notes))?;
-
-        self.start(config, path, footprint, daemon, is_interrupted).map_err(|error| {
-            match daemon::stop(name).and_then(|()| self.clear(kill_switch.clone())) {
-                Err(also) => log::warn!("{also}"),
-                Ok(()) if kill_switch.is_some() => warn_of_kill_switch(name),
-                Ok(()) => {}
-            }
+        self.start(config, path, wish, daemon, is_interrupted).map_err(|error| {
+            let undone = daemon::stop(name).and_then(|()| match guarded {
+                Some(needs) => self.guard(needs),
+                None => self.clear(),
+            });
+            undone.unwrap_or_else(|also| log::warn!("{also}"));
+            warn_if_blocked(name);
             error.within(format_args!("{name} is not up"))
         })
     }
 
+    /// Puts the protection of the config at `path` in place, with no daemon and before any network.
+    pub fn protect(&mut self, config: &Config, path: &Path) -> Result<(), Error> {
+        if is_running(&self.name) {
+            return Ok(());
+        }
+        let wish = Wish::new(&self.name, config, path, &self.current.clone().unwrap_or_default())?;
+        self.guard(wish.needs)?;
+        self.journal.link_config(path)
+    }
+
     fn make_way(&self) -> Result<(), Error> {
         let name = &self.name;
-        if self.current.as_ref().is_some_and(|current| current.is_starting) {
+        if self.current.as_ref().is_some_and(|current| current.notes.is_starting) {
             // The last `up` was killed halfway.
             daemon::stop(name)?;
         }
@@ -72,15 +83,26 @@ impl Host {
         &mut self,
         config: &Config,
         path: &Path,
-        footprint: Footprint,
+        mut wish: Wish,
         mut daemon: Command,
         mut is_interrupted: impl FnMut() -> bool,
     ) -> Result<Child, Error> {
         let name = &self.name.clone();
         let mut go_on = || if is_interrupted() { Err(Error::Interrupted) } else { Ok(()) };
-        let starting = Footprint { is_starting: true, ..footprint };
-        let items = self.current.as_ref().map(|kept| kept.items.clone()).unwrap_or_default();
-        self.record(Footprint { items, ..starting.notes() })?;
+        // A resolver on this host cannot be let past the protection, so it must be asked first.
+        let asks_first = self.current.is_none() && !names::can_ask_beside(config);
+        if asks_first {
+            wish.find_peers(config, &Footprint::default());
+        }
+        self.drop_nat_hooks_table(&config.interface);
+        self.guard(wish.needs.clone())?;
+        if let Some(current) = self.current.as_ref().filter(|_| !asks_first) {
+            wish.find_peers(config, current);
+        }
+        self.note(|notes| {
+            notes.is_starting = true;
+            wish.note_names(notes);
+        })?;
         self.journal.link_config(path)?;
 
         let errand = self.journal.begin(Errand::Daemon, "")?;
@@ -89,19 +111,29 @@ impl Host {
             daemon::connect_to_new_daemon(&mut child, &pqwg_control::socket_path(name))?;
         drop(errand);
         go_on()?;
+        // A hook may set a classical key.
+        let mut early = Request::default();
+        early.allow_classic = config.interface.allow_classic.filter(|&allowed| allowed);
+        client.apply(&early)?;
+        self.note(|notes| notes.has_run_hooks = true)?;
         hooks(name, "PreUp", &config.interface.pre_up)
             .try_for_each(|ran| ran.and_then(|()| go_on()))?;
-        let mut request = with_running_keys(request(config, &starting), config, &mut client)?;
-        // Metrics may be served on the tunnel's own address, which is not there yet.
-        let mut metrics = Request::default();
-        metrics.metrics_listen = request.metrics_listen.take();
+
+        let Wish { mut needs, found } = wish;
+        self.converge(needs.clone(), Stage::Run)?;
+        let plan = self.current.as_ref().map(|current| &current.plan);
+        let request = request(config, plan.unwrap_or(&Default::default()));
+        let request = with_running_keys(request, config, &mut client)?;
         client.apply(&request)?;
-        names::seed(&mut client, config, &starting.resolved)?;
-        self.converge(starting.clone())?;
-        client.apply(&metrics)?;
+        names::seed(&mut client, config, &found.carriers)?;
         go_on()?;
         self.journal.write_baseline(&post_up(name, config, go_on)?)?;
-        self.record(Footprint { is_starting: false, ..starting })?;
+        if let Some(mtu) = system::device_mtu(name).filter(|&mtu| mtu != needs.device_mtu()) {
+            needs.circumstances.hook_mtu = Some(mtu);
+            self.converge(needs, Stage::Run)?;
+        }
+        self.note(|notes| notes.is_starting = false)?;
+        self.warn_of_all_but(&[]);
         Ok(child)
     }
 }

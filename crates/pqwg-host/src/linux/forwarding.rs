@@ -2,19 +2,19 @@
 
 use std::fs;
 
-use super::{device, sysctl_is};
+use super::{device, sysctl};
 
-/// The sysctl to set, if packets from the interface are not forwarded.
-pub(crate) fn forwarding_switch_if_off(name: &str, ipv6: bool) -> Option<&'static str> {
-    let (switch, place) = if ipv6 {
-        ("net.ipv6.conf.all.forwarding", "ipv6/conf/all".to_owned())
-    } else {
-        (
-            "net.ipv4.ip_forward",
-            format!("ipv4/conf/{}", device(name).as_deref().unwrap_or("default")),
-        )
-    };
-    sysctl_is(&format!("/proc/sys/net/{place}/forwarding"), "0").then_some(switch)
+/// Whether packets from the interface are forwarded.
+pub(crate) fn is_forwarding(name: &str, ipv6: bool) -> bool {
+    let device = device(name).unwrap_or_else(|| "default".into());
+    let is_on = |key: String| sysctl::read(&key).is_some_and(|value| value != 0);
+    match ipv6 {
+        true => {
+            is_on("ipv6/conf/all/forwarding".into())
+                || is_on(format!("ipv6/conf/{device}/force_forwarding"))
+        }
+        false => is_on(format!("ipv4/conf/{device}/forwarding")),
+    }
 }
 
 /// A host that does not forward counts a packet for someone else as wrongly addressed.

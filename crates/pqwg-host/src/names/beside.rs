@@ -9,6 +9,7 @@ use pqwg_dns::{Family, Question, Reply};
 use socket2::{Domain, Socket, Type};
 
 use crate::footprint::Footprint;
+use crate::prefixes::is_private;
 use crate::system;
 
 const PORT: u16 = 53;
@@ -26,8 +27,13 @@ pub(super) enum Failure {
 /// Finds a carrier, past whatever of `footprint` is in the way of the system's resolver.
 pub(super) fn look_up(name: &str, footprint: &Footprint) -> Result<Vec<IpAddr>, Failure> {
     let hosts = std::fs::read("/etc/hosts").unwrap_or_default();
-    let is_direct = footprint.items.is_empty() || lists(&String::from_utf8_lossy(&hosts), name);
-    let servers = if is_direct { Vec::new() } else { servers(footprint) };
+    let is_direct = (!footprint.plan.effect.hinders_lookups && footprint.plan.dns().is_none())
+        || lists(&String::from_utf8_lossy(&hosts), name);
+    let servers = if is_direct {
+        Vec::new()
+    } else {
+        servers(footprint.dns_servers(), &footprint.notes.name_servers)
+    };
     let mut cause = None;
     let answer = servers.iter().find_map(|&server| match ask(server, name, footprint) {
         Ok(Ok(addresses)) => Some(addresses),
@@ -47,7 +53,9 @@ pub(super) fn look_up(name: &str, footprint: &Footprint) -> Result<Vec<IpAddr>, 
             Failure::NoSuchName(io::Error::other("the local name server knows no such name"))
         }),
         // Asking the system would send packets into the dead tunnel, and each starts a handshake.
-        None if !servers.is_empty() && !footprint.addresses_of(name).is_empty() => Err(no_answer()),
+        None if !servers.is_empty() && !footprint.notes.addresses_of(name).is_empty() => {
+            Err(no_answer())
+        }
         None => super::ask_system(name).map_err(|_| no_answer()),
     }
 }
@@ -59,26 +67,23 @@ pub(super) fn routable_first(mut addresses: Vec<IpAddr>, footprint: &Footprint) 
 }
 
 /// The servers of the network that the host is on, and then those that it had at `up`.
-pub(super) fn local_servers(footprint: &Footprint) -> Vec<SocketAddr> {
+pub(super) fn local_servers(ours: &[IpAddr], earlier: &[SocketAddr]) -> Vec<SocketAddr> {
     let mut servers = system::name_servers();
     // A stub on this host would only pass the question into the tunnel.
     servers.retain(|server| {
         let ip = server.ip();
-        !ip.is_loopback() && !ip.is_unspecified() && !footprint.dns_servers().contains(&ip)
+        !ip.is_loopback() && !ip.is_unspecified() && !ours.contains(&ip)
     });
-    servers.extend(&footprint.name_servers);
+    servers.extend(earlier);
     let mut seen = HashSet::new();
     servers.into_iter().filter(|&server| seen.insert(server)).take(SERVERS_ASKED).collect()
 }
 
 /// The last resort is a public server in the `DNS` line, which can be reached from outside too.
-fn servers(footprint: &Footprint) -> Vec<SocketAddr> {
-    let is_public = |ip: &&IpAddr| match ip {
-        IpAddr::V4(ip) => !ip.is_private() && !ip.is_loopback(),
-        IpAddr::V6(ip) => !ip.is_unique_local() && !ip.is_loopback(),
-    };
-    let public = footprint.dns_servers().iter().filter(is_public).map(|&ip| (ip, PORT).into());
-    local_servers(footprint).into_iter().chain(public).take(SERVERS_ASKED).collect()
+pub(super) fn servers(ours: &[IpAddr], earlier: &[SocketAddr]) -> Vec<SocketAddr> {
+    let public = ours.iter().filter(|&&ip| !is_private(ip.into()) && !ip.is_loopback());
+    let public = public.map(|&ip| (ip, PORT).into());
+    local_servers(ours, earlier).into_iter().chain(public).take(SERVERS_ASKED).collect()
 }
 
 /// Whether the text of /etc/hosts has `name`.

@@ -7,11 +7,14 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::{io, thread};
 
 use super::beside::{self, Failure};
-use crate::footprint::{Footprint, Item, Step};
+use crate::footprint::{Footprint, Stage};
 use crate::journal::Journal;
-use crate::{Error, Host, needs, system};
+use crate::needs::{Circumstances, Needs};
+use crate::{Error, Host, system};
 
 const ANSWERS_QUEUED: usize = 1024;
+/// A name can lead to ever new addresses. The oldest make way.
+const MAX_ENDPOINTS: usize = 1024;
 
 type Answers = BTreeMap<String, Vec<IpAddr>>;
 
@@ -30,13 +33,13 @@ impl Lookups {
 
     /// Every address of `name`, of both families. It blocks.
     pub fn look_up(&self, name: &str) -> io::Result<Vec<IpAddr>> {
-        let Ok(Some(footprint)) = Journal::of(&self.interface).read_without_routes() else {
+        let Ok(Some(footprint)) = Journal::of(&self.interface).read_head() else {
             return super::ask_system(name);
         };
-        let last = footprint.addresses_of(name);
-        let addresses = if !footprint.is_carrier(name) {
+        let last = footprint.notes.addresses_of(name);
+        let addresses = if !footprint.notes.is_carrier(name) {
             super::ask_system(name)?
-        } else if footprint.is_starting && !last.is_empty() {
+        } else if footprint.notes.is_starting && !last.is_empty() {
             // `up` has only just asked.
             return Ok(last);
         } else {
@@ -62,48 +65,49 @@ impl Lookups {
 fn follow(interface: &str, queue: &Receiver<(String, Vec<IpAddr>)>) {
     while let Ok(first) = queue.recv() {
         let answers = [first].into_iter().chain(queue.try_iter()).collect();
-        let mut attempts = std::iter::repeat_with(|| update(interface, &answers));
-        if let Some(Err(error)) = attempts.find(|result| !matches!(result, Err(Error::Busy(_)))) {
+        if let Err(error) = update(interface, &answers) {
             log::warn!("cannot fit the host to an endpoint's new address: {error}");
         }
     }
 }
 
-/// Notes the carriers' addresses for a restart, and lowers an automatic MTU that no longer fits.
+/// Notes the carriers' addresses for a restart, and fits the host to the way to a new endpoint.
 fn update(interface: &str, answers: &Answers) -> Result<(), Error> {
-    let Some(glimpse) = Journal::of(interface).read_without_routes()? else { return Ok(()) };
-    if !glimpse.is_starting && updated(interface, &glimpse, answers) == glimpse {
-        return Ok(());
-    }
-    let mut host = Host::lock(interface)?;
-    let Some(current) = &host.current else { return Ok(()) };
-    let next = updated(interface, current, answers);
-    if let Some(mtu) = next.mtu().filter(|&mtu| Some(mtu) != current.mtu()) {
-        system::apply(interface, &Step::Add(vec![&Item::DeviceUp { mtu }]))?;
-        log::info!("MTU lowered to {mtu}, to fit the route to an endpoint");
-    }
-    host.record(next)
+    let mut host = Host::lock_patiently(interface)?;
+    let Some(current) = host.current.as_ref().filter(|_| host.is_set_up()) else { return Ok(()) };
+    let refitted = refitted(current, answers.values().flatten().copied().collect());
+    host.note(|notes| {
+        for (name, addresses) in answers {
+            let last = notes.addresses_of(name);
+            // Name servers shuffle their answers.
+            if notes.is_carrier(name)
+                && BTreeSet::from_iter(&last) != BTreeSet::from_iter(addresses)
+            {
+                notes.unresolved.retain(|known| known != name);
+                notes.resolved.retain(|(known, _)| known != name);
+                notes.resolved.extend(addresses.iter().map(|&address| (name.clone(), address)));
+            }
+        }
+    })?;
+    refitted.map_or(Ok(()), |needs| host.converge(needs, Stage::Run))
 }
 
-fn updated(interface: &str, current: &Footprint, answers: &Answers) -> Footprint {
-    let mut next = current.clone();
-    for (name, addresses) in answers {
-        let last = current.addresses_of(name);
-        // Name servers shuffle their answers.
-        if current.is_carrier(name) && BTreeSet::from_iter(&last) != BTreeSet::from_iter(addresses)
-        {
-            next.unresolved.retain(|known| known != name);
-            next.resolved.retain(|(known, _)| known != name);
-            next.resolved.extend(addresses.iter().map(|&address| (name.clone(), address)));
-        }
+/// The needs with these endpoints too, if that changes them. The MTU only ever falls.
+fn refitted(current: &Footprint, addresses: Vec<IpAddr>) -> Option<Needs> {
+    let old = current.needs.as_ref()?;
+    let mut new = old.clone();
+    let path_mtu = system::path_mtu(&old.name, &addresses, current.mark());
+    let Circumstances { endpoints, path_mtu: narrowest, .. } = &mut new.circumstances;
+    *narrowest = path_mtu.into_iter().chain(*narrowest).min();
+    let is_new = |address: &IpAddr| {
+        old.prefixes.covers(*address) && !old.circumstances.endpoints.contains(address)
+    };
+    endpoints.extend(addresses.into_iter().filter(is_new));
+    endpoints.drain(
+        ..endpoints.len().saturating_sub(MAX_ENDPOINTS.max(old.circumstances.endpoints.len())),
+    );
+    if new.device_mtu() < old.device_mtu() {
+        log::info!("MTU lowered to {}, to fit the route to an endpoint", new.device_mtu());
     }
-    let addresses: Vec<_> = answers.values().flatten().copied().collect();
-    if let Some(mtu) = current.mtu().filter(|_| current.automatic_mtu)
-        && let Some(path_mtu) = system::path_mtu(interface, &addresses, current)
-    {
-        let fitting = needs::fitting_mtu(path_mtu, current.uses_ipv6());
-        next.items.remove(&Item::DeviceUp { mtu });
-        next.items.insert(Item::DeviceUp { mtu: mtu.min(fitting) });
-    }
-    next
+    (new != *old).then_some(new)
 }

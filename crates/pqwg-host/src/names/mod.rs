@@ -15,13 +15,14 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 pub use lookups::Lookups;
-use pqwg_config::config::{Config, PeerConfig, Table};
+use pqwg_config::config::{Config, KillSwitch, PeerConfig, Table};
 use pqwg_config::{EndpointSpec, PeerChange, Request};
 use pqwg_control::Client;
 pub(crate) use ways::{Way, ways};
 
 use crate::footprint::Footprint;
-use crate::{Error, wait};
+use crate::prefixes::Prefixes;
+use crate::{Error, is_running, system, wait};
 
 const CARRIER_LIMIT: Duration = Duration::from_secs(30);
 /// All that other names together may delay a command by. The daemon finds the slow ones later.
@@ -31,7 +32,7 @@ const LOOKUPS_AT_ONCE: usize = 8;
 /// What is known of a config's names before the host is changed.
 #[derive(Default)]
 pub(crate) struct Found {
-    /// Where the names lead, as far as is known.
+    /// Where peers are sought, as far as is known.
     pub(crate) addresses: Vec<IpAddr>,
     /// Each address of each carrier.
     pub(crate) carriers: Vec<(String, IpAddr)>,
@@ -41,50 +42,52 @@ pub(crate) struct Found {
     pub(crate) name_servers: Vec<SocketAddr>,
 }
 
-/// Looks up the names in `config`. Only a carrier must be found, by one of its ways at least.
-pub(crate) fn resolve(
-    interface: &str,
-    config: &Config,
-    current: &Footprint,
-) -> Result<Found, Error> {
-    let carriers: BTreeSet<_> = carriers(config).flat_map(names_of).collect();
+/// Looks up the names in `config`. One that does not resolve is its peer's problem.
+pub(crate) fn resolve(interface: &str, config: &Config, current: &Footprint) -> Found {
+    let has_names = config.peers.iter().flat_map(names_of).next().is_some();
+    let carriers = has_names.then(|| carriers(config)).into_iter().flatten();
+    let carriers: BTreeSet<_> = carriers.flat_map(names_of).collect();
     let mut found = Found::default();
     for &name in &carriers {
-        let addresses = resolve_carrier(name, current);
+        let addresses = resolve_carrier(interface, name, current);
         found.unresolved.extend(addresses.is_empty().then(|| name.to_owned()));
         found.carriers.extend(addresses.iter().map(|&address| (name.to_owned(), address)));
         found.addresses.extend(addresses);
-    }
-    let is_lost = |way: Way<'_>| found.unresolved.iter().any(|lost| way.name() == Some(lost));
-    for peer in self::carriers(config).filter(|it| ways(&it.endpoint, &it.fallback).all(is_lost)) {
-        if let Some(name) = names_of(peer).next() {
-            return Err(Error::Unresolved(name.to_owned()));
-        }
     }
     for name in &found.unresolved {
         log::warn!("{name} does not resolve; the daemon will go on asking");
     }
     if !carriers.is_empty() {
-        found.name_servers = beside::local_servers(current);
+        found.name_servers =
+            beside::local_servers(&config.interface.dns, &current.notes.name_servers);
     }
 
     let mut others: BTreeSet<_> = config.peers.iter().flat_map(names_of).collect();
     others.retain(|name| !carriers.contains(name));
     if !others.is_empty() {
-        let mut in_use = if current.mtu().is_some() { in_use(interface) } else { HashMap::new() };
+        let mut in_use = if current.is_running() { in_use(interface) } else { HashMap::new() };
         others.retain(|&name| in_use.remove(name).map(|ip| found.addresses.push(ip)).is_none());
         found.addresses.extend(quickly(others.into_iter().map(str::to_owned).collect()));
     }
-    Ok(found)
+    let ways = config.peers.iter().flat_map(|peer| ways(&peer.endpoint, &peer.fallback));
+    found.addresses.extend(ways.filter_map(Way::address));
+    found.addresses.sort_unstable();
+    found.addresses.dedup();
+    found
 }
 
-fn resolve_carrier(name: &str, current: &Footprint) -> Vec<IpAddr> {
-    let last = current.addresses_of(name);
+/// Whether any name server is known that could be asked past the protection.
+pub(crate) fn can_ask_beside(config: &Config) -> bool {
+    !beside::servers(&config.interface.dns, &[]).is_empty()
+}
+
+fn resolve_carrier(interface: &str, name: &str, current: &Footprint) -> Vec<IpAddr> {
+    let last = current.notes.addresses_of(name);
     // While the interface is up, its daemon keeps these fresh.
-    if current.mtu().is_some() && current.is_carrier(name) {
+    if current.is_running() && current.notes.is_carrier(name) && is_running(interface) {
         return last;
     }
-    let (owned, footprint) = (name.to_owned(), current.without_routes());
+    let (owned, footprint) = (name.to_owned(), current.clone());
     let work = move || beside::look_up(&owned, &footprint).ok();
     match wait::for_work(format_args!("a lookup of {name}"), CARRIER_LIMIT, work) {
         Ok(Some(addresses)) => addresses,
@@ -131,7 +134,7 @@ pub fn upstream_resolvers() -> Vec<IpAddr> {
         IpAddr::V6(server) => !server.is_unicast_link_local(),
     };
     let mut seen = BTreeSet::new();
-    let servers = crate::system::name_servers().into_iter().map(|server| server.ip());
+    let servers = system::name_servers().into_iter().map(|server| server.ip());
     servers.filter(|server| is_reachable(server) && seen.insert(*server)).collect()
 }
 
@@ -151,7 +154,7 @@ pub(crate) fn seed(
     let status = client.status(false)?;
     // The address first, and then the name again, which leaves the address in use.
     let (mut addresses, mut names) = (Request::default(), Request::default());
-    for peer in carriers(config) {
+    for peer in &config.peers {
         let Some(EndpointSpec::Host { name, port }) = &peer.endpoint else { continue };
         let fingerprint = peer.public_key.fingerprint();
         // On a WebSocket or a relay it has no endpoint, and must not be thrown back on UDP.
@@ -177,15 +180,17 @@ fn names_of(peer: &PeerConfig) -> impl Iterator<Item = &str> {
 
 fn carriers(config: &Config) -> impl Iterator<Item = &PeerConfig> {
     let interface = &config.interface;
-    let carries = |peer: &PeerConfig| {
-        peer.allowed_ips.iter().any(|prefix| {
-            (prefix.prefix_len() == 0 && interface.table == Table::Auto)
-                || interface.dns.iter().any(|server| prefix.contains(server))
-        })
+    let mut servers = interface.dns.clone();
+    if servers.is_empty() {
+        servers.extend(upstream_resolvers());
+    }
+    let carries = move |peer: &PeerConfig| {
+        let prefixes: Prefixes = peer.allowed_ips.iter().copied().collect();
+        (interface.table == Table::Auto && (prefixes.is_full(false) || prefixes.is_full(true)))
+            || servers.iter().any(|&server| prefixes.covers(server))
     };
     // Behind a kill switch, with nobody to carry them, the host has no lookups at all.
-    let everyone = (interface.kill_switch == pqwg_config::config::KillSwitch::On)
-        && !config.peers.iter().any(carries);
+    let everyone = interface.kill_switch == KillSwitch::On && !config.peers.iter().any(&carries);
     let carrying = config.peers.iter().filter(|peer| carries(peer));
     let hubs: BTreeSet<_> = carrying.filter_map(|peer| peer.via.as_ref()).collect();
     let is_hub = move |peer: &PeerConfig| peer.name.as_ref().is_some_and(|it| hubs.contains(it));

@@ -113,7 +113,7 @@ impl Claims {
 }
 
 /// Whether some names go to the interface's servers, and others do not.
-pub(super) fn splits(dns: &Dns) -> bool {
+pub(in crate::linux) fn splits(dns: &Dns) -> bool {
     let routed = || dns.search.iter().filter(|domain| domain.starts_with('~'));
     !dns.servers.is_empty() && routed().next().is_some() && routed().all(|domain| domain != "~.")
 }

@@ -21,15 +21,15 @@ mod watch;
 use std::fs;
 use std::net::SocketAddr;
 
+pub(super) use claims::splits;
 use claims::{Claim, Claims};
 #[cfg(feature = "fuzz")]
 pub use question::check_any_question;
 use resolv_conf::ResolvConf;
 pub(super) use watch::watch;
 
-use super::netlink::Verb;
 use crate::Error;
-use crate::footprint::{Dns, DnsManager};
+use crate::footprint::{Dns, DnsManager, Verb};
 
 /// Where the network's own servers are listed while a stub stands in /etc/resolv.conf.
 const UPLINK_FILES: [&str; 2] =

@@ -1,0 +1,187 @@
+//! Openings for the tunnel in other programs' firewalls.
+//!
+//! Each stands after the admin's own rules, and takes only what would have met the final drop.
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use super::nft;
+use super::plan::Link;
+use crate::footprint::{Gate, Item, Plan, Verb, Wall};
+use crate::{Error, tool};
+
+/// The firewalls that drop forwarded packets by default. Those that we have opened still count.
+pub(super) fn walls(name: &str, links: &[Link], current: &Plan) -> BTreeSet<Wall> {
+    let chains = listed(&["list", "chains"], "chain");
+    let forward: Vec<_> = chains.iter().filter(|chain| chain["hook"] == "forward").collect();
+    let mut walls = BTreeSet::new();
+    for program in ["iptables", "ip6tables"] {
+        // The old backend tells nobody of a change, so it is opened before anything closes it.
+        let is_legacy = ask(program, &["-V"]).is_ok_and(|version| !version.contains("nf_tables"));
+        if is_legacy && forward_rules(program).is_ok()
+            || forward_rules(program).is_ok_and(|it| blocks(&it))
+        {
+            walls.insert(Wall::Iptables { program: program.into() });
+        }
+    }
+    // iptables can no longer read a chain of its own that holds a rule from nft.
+    for chain in forward.iter().filter(|it| it["policy"] == "drop" && it["name"] != "FORWARD") {
+        let [family, table, name] = ["family", "table", "name"].map(|key| text(&chain[key]));
+        let is_plain =
+            |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        if ["ip", "ip6", "inet"].contains(&family.as_str()) && is_plain(&table) && is_plain(&name) {
+            walls.insert(Wall::Chain { family, table, name });
+        }
+    }
+    if forward.iter().any(|chain| chain["table"] == "firewalld") {
+        walls.extend(unbound_devices(name, links, current));
+    }
+    walls
+}
+
+/// Ours, and the links that are in the default zone without being bound to it.
+fn unbound_devices(name: &str, links: &[Link], current: &Plan) -> Vec<Wall> {
+    let ours = current.items.iter().filter_map(|item| match item {
+        Item::Gate(Gate { wall: wall @ Wall::Zone { .. }, .. }) => Some(wall.clone()),
+        _ => None,
+    });
+    let Some((default, bound)) = ask("firewall-cmd", &["--get-default-zone"]).ok().zip(bindings())
+    else {
+        return ours.collect();
+    };
+    let zone_of =
+        |device: &str| bound.iter().find(|(_, bound)| bound == device).map(|it| it.0.clone());
+    let uplinks = links.iter().filter(|link| !link.networks.is_empty() && !link.is_tunnel);
+    let zone = uplinks.clone().filter(|link| !link.is_bridge).find_map(|link| zone_of(&link.name));
+    let zone = zone.unwrap_or_else(|| default.trim().into());
+    let others = uplinks.map(|link| link.name.as_str()).filter(|_| zone == default.trim());
+    let unbound = others.chain([name]).filter(|device| zone_of(device).is_none());
+    unbound
+        .map(|device| Wall::Zone { zone: zone.clone(), device: device.into() })
+        .chain(ours)
+        .collect()
+}
+
+/// Each zone and device that firewalld has bound.
+fn bindings() -> Option<Vec<(String, String)>> {
+    let (mut bound, mut zone) = (Vec::new(), "");
+    let listing = ask("firewall-cmd", &["--get-active-zones"]).ok()?;
+    for line in listing.lines() {
+        match line.trim().strip_prefix("interfaces:") {
+            Some(devices) => {
+                bound.extend(devices.split_whitespace().map(|it| (zone.into(), it.into())))
+            }
+            None if !line.starts_with(' ') => zone = line.split(' ').next().unwrap_or_default(),
+            None => {}
+        }
+    }
+    Some(bound)
+}
+
+pub(super) fn is_open(name: &str, gate: &Gate) -> bool {
+    match &gate.wall {
+        Wall::Iptables { program } => forward_rules(program).is_ok_and(|rules| {
+            let ahead = &rules[..catch_all(&rules).unwrap_or(rules.len())];
+            ahead.iter().filter(|rule| is_ours(name, rule)).count() == 2
+        }),
+        Wall::Chain { family, table, name: chain } => {
+            handles(name, family, table, chain).len() == 2
+        }
+        Wall::Zone { device, .. } => {
+            bindings().is_none_or(|all| all.iter().any(|it| it.1 == *device))
+        }
+    }
+}
+
+pub(super) fn change(verb: Verb, name: &str, gate: &Gate) -> Result<(), Error> {
+    match &gate.wall {
+        Wall::Iptables { program } => change_iptables(verb, name, program, gate.is_two_way),
+        Wall::Chain { family, table, name: chain } => {
+            let place = format!("{family} {table} {chain}");
+            let old = handles(name, family, table, chain).into_iter();
+            let mut script: String =
+                old.map(|it| format!("delete rule {place} handle {it}\n")).collect();
+            let answers = if gate.is_two_way { "" } else { "ct state established,related" };
+            let ways = [format!("iifname \"{name}\""), format!("oifname \"{name}\" {answers}")];
+            for way in ways.iter().filter(|_| verb == Verb::Add) {
+                script += &format!("add rule {place} {way} accept comment \"{}\"\n", comment(name));
+            }
+            if script.is_empty() { Ok(()) } else { nft::run(name, &script) }
+        }
+        Wall::Zone { zone, device } => {
+            let action = if verb == Verb::Add { "add" } else { "remove" };
+            let args = [format!("--zone={zone}"), format!("--{action}-interface={device}")];
+            let changed = tool::change(name, "firewall-cmd", &args, "").map(drop);
+            // A firewalld that has stopped has forgotten it.
+            changed.or_else(|error| if verb == Verb::Add { Err(error) } else { Ok(()) })
+        }
+    }
+}
+
+fn change_iptables(verb: Verb, name: &str, program: &str, is_two_way: bool) -> Result<(), Error> {
+    let run = |rule: String| {
+        let args: Vec<_> = ["-w"].into_iter().chain(rule.split_whitespace()).collect();
+        tool::change(name, program, &args, "").map(drop)
+    };
+    let (old, others): (Vec<_>, Vec<_>) =
+        forward_rules(program)?.into_iter().partition(|rule| is_ours(name, rule));
+    old.iter().try_for_each(|rule| run(rule.replacen("-A", "-D", 1).replace('"', "")))?;
+    // The listing starts with the policy, so a line's index is its rule's number.
+    let place =
+        catch_all(&others).map_or("-A FORWARD".into(), |number| format!("-I FORWARD {number}"));
+    let answers = if is_two_way { "" } else { "-m conntrack --ctstate RELATED,ESTABLISHED" };
+    let ways = [format!("-i {name}"), format!("-o {name} {answers}")].into_iter();
+    let mut ways = ways.filter(|_| verb == Verb::Add);
+    ways.try_for_each(|way| {
+        run(format!("{place} {way} -m comment --comment {} -j ACCEPT", comment(name)))
+    })
+}
+
+fn forward_rules(program: &str) -> Result<Vec<String>, Error> {
+    Ok(ask(program, &["-w", "-S", "FORWARD"])?.lines().map(String::from).collect())
+}
+
+fn blocks(rules: &[String]) -> bool {
+    rules.first().is_some_and(|policy| policy.ends_with("DROP")) || catch_all(rules).is_some()
+}
+
+/// Where a chain starts to refuse, or to log as refused, whatever has come that far.
+fn catch_all(rules: &[String]) -> Option<usize> {
+    let targets = ["DROP", "REJECT", "ufw-after-logging-forward", "ufw6-after-logging-forward"];
+    rules.iter().position(|rule| {
+        let target = rule.strip_prefix("-A FORWARD -j ").and_then(|rest| rest.split(' ').next());
+        target.is_some_and(|target| targets.contains(&target))
+    })
+}
+
+fn comment(name: &str) -> String {
+    format!("pqwg-{name}")
+}
+
+fn is_ours(name: &str, rule: &str) -> bool {
+    rule.replace('"', "").contains(&format!("--comment {} ", comment(name)))
+}
+
+fn handles(name: &str, family: &str, table: &str, chain: &str) -> Vec<u64> {
+    let rules = listed(&["list", "chain", family, table, chain], "rule");
+    let ours = rules.iter().filter(|rule| rule["comment"] == comment(name));
+    ours.filter_map(|rule| rule["handle"].as_u64()).collect()
+}
+
+/// The objects of one kind in a listing of nft's.
+fn listed(command: &[&str], kind: &str) -> Vec<Value> {
+    let listing = nft::ask(&[&["--json"], command].concat()).unwrap_or_default();
+    let listing: Value = serde_json::from_str(&listing).unwrap_or_default();
+    let objects = listing["nftables"].as_array().into_iter().flatten();
+    objects.filter_map(|object| object.get(kind).cloned()).collect()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+fn ask(program: &str, args: &[&str]) -> Result<String, Error> {
+    tool::run(program, args, Stdio::null())
+}

@@ -1,0 +1,123 @@
+//! `Forward`: the host as a router for the tunnel alone.
+//!
+//! The kernel turns forwarding on by the device that a packet comes in on, wherever it is bound.
+//! So each device that we turn it on for also gets a rule that ends the search for a route once the
+//! tunnels' tables have been tried. That rule has no part in what others forward, outlasts a flush of
+//! the firewall, and goes when another program makes the host a router.
+
+use pqwg_config::config::Forward;
+
+use super::firewall::{chain, devices, matches, then};
+use super::rules::widest;
+use super::{Facts, Ipv6};
+use crate::footprint::{Action, Gate, Item, Rule, Wall};
+use crate::needs::Needs;
+use crate::prefixes::{ON_EVERY_LINK, SITES, is_ipv6, is_private};
+
+/// The last priority before the main table's.
+const FENCE: u32 = 32765;
+pub(in crate::linux) const ALL_IPV6: &str = "ipv6/conf/all/forwarding";
+
+/// Whether another program has made the host a router, so that it is no longer ours to limit or undo.
+pub(in crate::linux) fn is_taken_over(ipv6: bool, value: impl Fn(&str) -> Option<u32>) -> bool {
+    let is_on = |key| value(key).is_some_and(|value| value != 0);
+    match ipv6 {
+        false => is_on("ipv4/conf/all/forwarding"),
+        // Where we must use the host's switch ourselves, we leave the default off. Others do not.
+        true => {
+            is_on(ALL_IPV6) && (has_device_switch(&value) || is_on("ipv6/conf/default/forwarding"))
+        }
+    }
+}
+
+/// Before Linux 6.17, IPv6 forwards on all devices or on none.
+fn has_device_switch(value: impl Fn(&str) -> Option<u32>) -> bool {
+    value("ipv6/conf/all/force_forwarding").is_some()
+}
+
+/// `shared_table` has the tunnel's routes, unless they have a table and rules of their own.
+pub(super) fn items(needs: &Needs, host: &Facts, shared_table: Option<u32>) -> Vec<Item> {
+    let value = |key: &str| host.sysctls.get(key).copied();
+    let mut items = Vec::new();
+    for ipv6 in families(needs, host) {
+        let key = |device: &str| match ipv6 {
+            false => format!("ipv4/conf/{device}/forwarding"),
+            true if has_device_switch(value) => format!("ipv6/conf/{device}/force_forwarding"),
+            true => ALL_IPV6.into(),
+        };
+        if is_taken_over(ipv6, value) {
+            items.extend(host.setting(&key(&needs.name), 1).filter(|_| !ipv6).map(Item::Sysctl));
+            continue;
+        }
+        items.extend(host.setting(&key(&needs.name), 1).map(Item::Sysctl));
+        let is_used =
+            |networks: &[_]| key("") == ALL_IPV6 || networks.iter().any(|it| is_ipv6(it) == ipv6);
+        let rule = Rule { priority: FENCE, ipv6, action: Action::Blackhole, ..Rule::default() };
+        for link in host.links.iter().filter(|link| link.is_tunnel || is_used(&link.networks)) {
+            // A neighbour that forwards has limits of its own.
+            if host.neighbours.iter().any(|(name, plan)| *name == link.name && plan.effect.forwards)
+            {
+                continue;
+            }
+            if let Some(switch) = host.setting(&key(&link.name), 1) {
+                items.push(Item::Sysctl(switch));
+                items
+                    .push(Item::Rule(Rule { arrived_by: Some(link.name.clone()), ..rule.clone() }));
+            }
+        }
+        if let Some(table) = shared_table {
+            let prefixes = needs.prefixes.iter().chain(needs.networks());
+            let prefixes = widest(prefixes.filter(|it| is_ipv6(it) == ipv6 && it.prefix_len() > 0));
+            items.extend(prefixes.into_iter().map(|prefix| {
+                let action = Action::Lookup { table, longer_than: Some(prefix.prefix_len() - 1) };
+                Item::Rule(Rule { priority: FENCE - 1, to: Some(prefix), action, ..rule.clone() })
+            }));
+        }
+    }
+    let is_two_way = needs.forward == Forward::Route;
+    let is_in_the_way = |wall: &&Wall| match wall {
+        Wall::Iptables { program } => {
+            families(needs, host).any(|it| it == (program == "ip6tables"))
+        }
+        _ => true,
+    };
+    let walls = host.walls.iter().filter(is_in_the_way).cloned();
+    items.extend(walls.map(|wall| Item::Gate(Gate { wall, is_two_way })));
+    items
+}
+
+/// Those of the interface's addresses and its peers'.
+pub(super) fn families(needs: &Needs, host: &Facts) -> impl Iterator<Item = bool> {
+    let has =
+        |ipv6| needs.has_address(ipv6) || needs.prefixes.iter().any(|it| is_ipv6(&it) == ipv6);
+    [false, true].into_iter().filter(move |&ipv6| has(ipv6) && (!ipv6 || host.ipv6 == Ipv6::On))
+}
+
+/// Lets only answers into the tunnel, and masquerades.
+pub(super) fn chains(needs: &Needs, host: &Facts) -> String {
+    let device = format!("\"{}\"", needs.name);
+    let mut inward =
+        vec![format!("oifname != {device} accept"), format!("iifname {device} accept")];
+    // A port that the admin has forwarded to a peer is meant to be called.
+    inward.extend(["ct state established,related accept".into(), "ct status dnat accept".into()]);
+    let has_site = |networks: &[_]| networks.iter().any(|&network| is_private(network));
+    let sites = host.links.iter().filter(|link| has_site(&link.networks)).map(|link| &link.name);
+    if let Some(sites) = devices(sites).filter(|_| needs.forward == Forward::Route) {
+        inward.extend(then(matches("saddr", SITES), &format!("iifname {sites} accept")));
+    }
+    inward.push("drop".into());
+
+    let mut outward = Vec::new();
+    if needs.forward != Forward::Route {
+        outward.push(format!("oifname {device} accept"));
+        let private = SITES.into_iter().chain(ON_EVERY_LINK);
+        let unmasked = private.filter(|_| needs.forward == Forward::NatInternet);
+        outward.extend(then(matches("daddr", unmasked), "accept"));
+        outward.push(format!("iifname {device} masquerade"));
+        // Before Linux 5.5 this hook does not know where a packet came in.
+        outward
+            .extend(then(matches("saddr", needs.networks()), "fib saddr type != local masquerade"));
+    }
+    chain("inward", "filter hook forward priority 0", &inward)
+        + &chain("outward", "nat hook postrouting priority 100", &outward)
+}
