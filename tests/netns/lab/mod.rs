@@ -63,7 +63,9 @@ pub fn run(needs: &[&str], test: impl FnOnce()) {
         .spawn()
         .unwrap();
     let start = Instant::now();
-    while child.try_wait().unwrap().is_none() && start.elapsed() < TIME_LIMIT {
+    // A long run of the leak tests takes what it takes.
+    let limit = if env::var_os("PQWG_EVENTS").is_some() { 10 * TIME_LIMIT } else { TIME_LIMIT };
+    while child.try_wait().unwrap().is_none() && start.elapsed() < limit {
         thread::sleep(Duration::from_millis(20));
     }
     let _ = child.kill();
