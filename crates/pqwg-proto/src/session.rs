@@ -245,6 +245,47 @@ pub(crate) fn padded_len(packet_len: usize, mtu: usize) -> usize {
 mod tests {
     use super::*;
 
+    #[cfg(all(feature = "asm", target_os = "linux"))]
+    #[test]
+    fn making_the_aes_keys_leaves_none_on_the_stack() {
+        use std::os::unix::fs::FileExt;
+
+        use crate::crypto::Secret;
+
+        /// Works below the frames that reading the stack will overwrite.
+        #[inline(never)]
+        fn deep(keys: &SessionKeys, work: fn(&SessionKeys)) {
+            let gap = [0_u8; 4096];
+            std::hint::black_box(&gap);
+            work(keys);
+            std::hint::black_box(&gap);
+        }
+
+        let is_left_by = |work: fn(&SessionKeys)| {
+            let xk = ThirdKey::new(Secret::new([7; 32]));
+            let keys = TransportKeys {
+                send: Secret::default(),
+                receive: Secret::default(),
+                xk: Some(xk.clone()),
+            };
+            let session = SessionKeys::new(0, 0, 0, true, &keys).unwrap();
+            let memory = std::fs::File::open("/proc/self/mem").unwrap();
+            let mut stack = vec![0; 64 << 10];
+            let bottom = (&raw const memory).addr() - stack.len();
+            deep(&session, work);
+            memory.read_exact_at(&mut stack, bottom as u64).unwrap();
+            ["aes256gcm initiator", "aes256gcm responder"].into_iter().any(|label| {
+                let key = xk.derive::<32>(label);
+                stack.windows(16).any(|window| window == &key[..16] || window == &key[16..])
+            })
+        };
+        assert!(!is_left_by(SessionKeys::accept_aes));
+        let careless: fn(&SessionKeys) = |keys| {
+            std::hint::black_box(*keys.xk.as_ref().unwrap().derive::<32>("aes256gcm initiator"));
+        };
+        assert!(is_left_by(careless));
+    }
+
     #[test]
     fn padding_rounds_up_to_sixteen_within_the_mtu() {
         for (packet, padded) in

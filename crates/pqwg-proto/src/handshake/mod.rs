@@ -87,6 +87,11 @@ pub(crate) struct TransportKeys {
 pub(crate) struct ThirdKey(Secret);
 
 impl ThirdKey {
+    #[cfg(all(test, feature = "asm", target_os = "linux"))]
+    pub(crate) fn new(xk: Secret) -> Self {
+        Self(xk)
+    }
+
     /// `derive(label, LEN)`.
     pub(crate) fn derive<const LEN: usize>(&self, label: &str) -> Zeroizing<[u8; LEN]> {
         Expander::new(b"pqwg v1 session", &[&*self.0]).expand(&[label.as_bytes()])
