@@ -116,9 +116,10 @@ fn the_fast_sum_is_that_of_rfc_1071() {
     assert_eq!(checksum::sum(&[0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7]), 0xddf2);
     assert_eq!(checksum::sum(&[0xff; 65_535]), u64::from(slow_sum(&[0xff; 65_535])));
     let mut rng = fastrand::Rng::with_seed(1);
-    for len in 0..300 {
+    for len in (0..300).chain(1350..1500) {
         let bytes = random_bytes(&mut rng, len);
-        assert_eq!(checksum::sum(&bytes), u64::from(slow_sum(&bytes)));
+        let sums = [checksum::sum(&bytes), checksum::portable_sum(&bytes)];
+        assert_eq!(sums, [u64::from(slow_sum(&bytes)); 2]);
     }
 }
 

@@ -1,7 +1,20 @@
 //! The Internet checksum (RFC 1071).
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+
 /// The one's complement sum of `bytes` as big-endian words. Sums and header fields may be added to it freely.
+#[inline]
 pub(super) fn sum(bytes: &[u8]) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sum) = avx2::sum(bytes) {
+        return sum;
+    }
+    portable_sum(bytes)
+}
+
+#[inline]
+pub(super) fn portable_sum(bytes: &[u8]) -> u64 {
     // The sum does not depend on byte order or word size, so wide little-endian words are added.
     let (words, rest) = bytes.as_chunks::<8>();
     let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
