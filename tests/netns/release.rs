@@ -310,3 +310,16 @@ fn down_and_up_clean_up_after_a_release_that_crashed() {
         }
     });
 }
+
+/// Today's reader drops the hooks of `init --nat`, and so the one that deletes the release's tables.
+#[test]
+fn down_removes_the_masquerading_that_a_release_set_up() {
+    with_releases(&RELEASES, &["nft"], |release| {
+        let host = Host::new("host");
+        release.install(&host);
+        stored::furnish(&host, release.version, "192.0.2.1");
+        assert_has(host.sh("released up server; nft list ruleset"), "masquerade");
+        host.sh("pqwg down server");
+        assert_eq!(host.sh("nft list ruleset"), "");
+    });
+}

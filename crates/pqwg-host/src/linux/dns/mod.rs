@@ -83,9 +83,19 @@ pub(super) fn change(verb: Verb, device: &str, dns: &Dns) -> Result<(), Error> {
                 let _ = remove(device, dns, &mut claims);
             }
         }),
-        Verb::Remove if earlier.is_some_and(|earlier| earlier != *dns) => Ok(()),
-        Verb::Remove => remove(device, dns, &mut claims),
+        Verb::Remove => match earlier.filter(|successor| successor != dns) {
+            None => remove(device, dns, &mut claims),
+            // An earlier release left a record but no claim, so `add` did not know to remove it.
+            Some(successor) if uses_resolvconf(dns) && !uses_resolvconf(&successor) => {
+                resolvconf::remove(device).and(file::settle(&claims.resolver()))
+            }
+            Some(_) => Ok(()),
+        },
     }
+}
+
+fn uses_resolvconf(dns: &Dns) -> bool {
+    dns.manager == DnsManager::Resolvconf
 }
 
 fn add(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
@@ -99,7 +109,6 @@ fn add(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
     if let Some(address) = forwarder {
         forwarder::wait_for(device, address)?;
     }
-    let uses_resolvconf = |dns: &Dns| dns.manager == DnsManager::Resolvconf;
     if earlier.is_some_and(|earlier| uses_resolvconf(&earlier.dns)) && !uses_resolvconf(dns) {
         resolvconf::remove(device)?;
     }
