@@ -277,3 +277,33 @@ fn a_member_is_told_a_hub_s_address_that_is_not_the_first() {
     assert_has(&sandbox.ok("peer add vpn a --mesh"), &format!("{routes}, 10.7.0.254/32\n"));
     assert_has(&sandbox.ok("peer add vpn b"), &format!("{routes}\n"));
 }
+
+/// A folder with the files that a release wrote.
+fn written_by(release: &str) -> Sandbox {
+    let folder = format!("{}/../../tests/release/written/{release}", env!("CARGO_MANIFEST_DIR"));
+    let sandbox = Sandbox::new();
+    for file in fs::read_dir(folder).unwrap().flatten().filter(|it| it.path().is_file()) {
+        fs::copy(file.path(), sandbox.path("").join(file.file_name())).unwrap();
+    }
+    sandbox
+}
+
+#[test]
+fn a_server_of_either_release_leaves_its_clients_what_that_release_gave_them() {
+    let sandbox = written_by("0.2.0");
+    sandbox.ok("peer remove server signer");
+    assert!(!sandbox.read("server.conf").contains("# Client"));
+    for name in ["laptop", "shop", "own", "phone", "guest", "fixed"] {
+        let issued = sandbox.ok(&format!("peer reissue server {name}"));
+        assert_eq!(settings(&issued), settings(&sandbox.read(&format!("{name}.conf"))), "{name}");
+    }
+    assert_has(&sandbox.fails("peer reissue server branch"), "ClientAddress=");
+
+    // This one recorded no routes, so only the device knows them.
+    let sandbox = written_by("0.1.0");
+    for name in ["laptop", "shop"] {
+        sandbox.write("new.conf", sandbox.ok(&format!("peer reissue server {name}")));
+        let device = sandbox.ok(&format!("migrate {name}.conf --keys new.conf"));
+        assert_eq!(settings(&device), settings(&sandbox.read(&format!("{name}.conf"))), "{name}");
+    }
+}
