@@ -56,7 +56,7 @@ fn the_remote_access_guide_works_as_written() {
         assert_eq!(laptop.sh("grep ^nameserver /etc/resolv.conf"), "nameserver 9.9.9.9");
         laptop.ping("192.168.1.1");
 
-        follow(guide, "Add a kill switch", &hosts);
+        follow(guide, "Block the local network", &hosts);
         assert_eq!(web_sees(), "203.0.113.2");
         laptop.assert_blocked(&internet, "192.168.1.1");
 

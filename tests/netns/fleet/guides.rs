@@ -66,7 +66,7 @@ fn the_rotation_guide_works_as_written() {
         desktop.assert_blocked(server, "10.7.0.1");
 
         let leaked = server.peer("wg0").fingerprint;
-        follow(include_str!("../../../docs/remote-access.md"), "Add a kill switch", &hosts);
+        follow(include_str!("../../../docs/remote-access.md"), "Block the local network", &hosts);
         follow(guide, "Replace a client's key", &hosts);
         assert_has(laptop.read("/etc/pqwg/wg0.conf"), "KillSwitch = true");
         assert_ne!(server.peer("wg0").fingerprint, leaked);
