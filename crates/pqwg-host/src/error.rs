@@ -81,10 +81,6 @@ pub enum Error {
     MtuBelowIpv6(u32),
     #[error("{0} does not exist on macOS; remove that line")]
     NotOnMacos(&'static str),
-    #[error(
-        "this host already routes {0} elsewhere; take it out of AllowedIPs, delete that route, or set Table"
-    )]
-    RouteTaken(IpNet),
     #[error("the device of {0} is gone; run `pqwg up` again")]
     NoDevice(String),
     #[error(

@@ -141,7 +141,8 @@ impl Plan {
         };
         if stage == Stage::Guard && plan.effect.protection != Protection::None && needs.has_dns() {
             // Lookups that are meant for the tunnel must not return to the local network either.
-            plan.items.extend(self.dns().cloned());
+            // But a setting that outlasts a reboot would leave the host without lookups after it.
+            plan.items.extend(self.dns().filter(|item| !item.outlasts_reboot()).cloned());
         }
         Ok(plan)
     }

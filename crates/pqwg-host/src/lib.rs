@@ -19,7 +19,8 @@ mod journal;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod linux;
-#[cfg(target_os = "macos")]
+#[cfg(any(target_os = "macos", test))]
+#[cfg_attr(not(target_os = "macos"), allow(dead_code, unused_imports))]
 mod macos;
 mod names;
 mod needs;

@@ -118,6 +118,25 @@ impl Needs {
         prefixes.chain(self.networks()).collect()
     }
 
+    /// A full tunnel's config gives the client a single address, and nowhere names the tunnel's network.
+    pub(crate) fn likely_ours(&self) -> impl Iterator<Item = IpNet> {
+        let around =
+            |own: &IpNet| IpNet::new(own.addr(), if own.addr().is_ipv4() { 24 } else { 64 }).ok();
+        let networks = self.addresses.iter().filter(|own| is_single(own)).filter_map(around);
+        networks.map(|network| network.trunc()).chain(self.dns_servers.iter().map(|&it| it.into()))
+    }
+
+    /// `KillSwitchAllow`, less what lies in it and is meant for the tunnel, unless that is listed itself.
+    pub(crate) fn allowed_beside(&self) -> Vec<IpNet> {
+        if self.allowed.is_empty() {
+            return Vec::new();
+        }
+        let meant = self.prefixes.iter().chain(self.likely_ours());
+        let holes: Prefixes =
+            meant.filter(|prefix| !self.allowed.contains(prefix)).chain(self.networks()).collect();
+        IpNet::aggregate(&self.allowed.iter().flat_map(|&prefix| holes.cut_from(prefix)).collect())
+    }
+
     pub(crate) fn has_address(&self, ipv6: bool) -> bool {
         self.addresses.iter().any(|own| is_ipv6(own) == ipv6)
     }

@@ -136,6 +136,16 @@ pub(crate) enum DnsManager {
     /// Nothing manages /etc/resolv.conf.
     File,
     Networksetup,
+    /// For some domains only, on macOS.
+    Scutil,
+}
+
+impl Dns {
+    /// Whether some names go to these servers, and others do not.
+    pub(crate) fn splits(&self) -> bool {
+        let routed = || self.search.iter().filter(|domain| domain.starts_with('~'));
+        !self.servers.is_empty() && routed().next().is_some() && routed().all(|it| it != "~.")
+    }
 }
 
 impl Item {
@@ -147,6 +157,10 @@ impl Item {
     /// Whether the kernel drops it along with the device.
     pub(crate) fn goes_with_device(&self) -> bool {
         matches!(self, Self::DeviceUp { .. } | Self::Address(_) | Self::Route { .. })
+    }
+
+    pub(crate) fn outlasts_reboot(&self) -> bool {
+        matches!(self, Self::Dns(Dns { manager: DnsManager::Networksetup, .. }))
     }
 
     /// Whether there can be as many of its kind as there are prefixes.

@@ -7,7 +7,7 @@ use pqwg_control::{Client, ClientError};
 
 use super::{daemon, hooks, warn_if_blocked};
 use crate::footprint::{Item, Protection};
-use crate::{Error, Host, is_running};
+use crate::{Error, Host, is_running, system};
 
 /// What stays of an interface once its daemon has been stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,12 +72,23 @@ impl Host {
         }
         daemon::stop(&self.name)?;
         match self.current.as_ref().map(|it| (it.needs.clone(), it.plan.effect.protection)) {
+            Some(_) if self.has_ended_by_reboot()? => self.clear()?,
             Some((Some(needs), _)) => self.guard(needs)?,
             Some((None, Protection::None)) => self.clear()?,
             _ => {}
         }
         warn_if_blocked(&self.name);
         Ok(())
+    }
+
+    /// A journal that outlasts a reboot must not bring back a protection that the reboot has ended.
+    fn has_ended_by_reboot(&self) -> Result<bool, Error> {
+        let Some(current) = self.current.as_ref().filter(|_| system::OUTLASTS_REBOOT) else {
+            return Ok(false);
+        };
+        let guards = current.plan.items.iter().filter(|it| matches!(it, Item::Unreachable { .. }));
+        let count = guards.clone().count();
+        Ok(count > 0 && system::lost(&self.name, guards.collect())?.len() == count)
     }
 
     /// Takes over the tables that the hooks of `init --nat` made under an earlier release. Those

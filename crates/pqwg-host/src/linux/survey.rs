@@ -77,7 +77,7 @@ pub(super) fn survey(needs: &Needs, current: &Plan) -> io::Result<Facts> {
         },
         dns_manager: if needs.has_dns() { dns::manager() } else { DnsManager::File },
         has_stray_lookups: own == 0
-            && matches!(current.dns(), Some(Item::Dns(it)) if it.manager == DnsManager::Resolved && !dns::splits(it)),
+            && matches!(current.dns(), Some(Item::Dns(it)) if it.manager == DnsManager::Resolved && !it.splits()),
         name_servers: name_servers.filter(|server| !server.is_loopback()).collect(),
         links,
         tunnel_routes,

@@ -1,28 +1,67 @@
 //! DNS through networksetup. Its settings outlast a reboot, so the old ones are saved to disk first.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::{ask, journal_dir};
 use crate::error::Doing;
-use crate::footprint::Dns;
-use crate::{Error, journal};
+use crate::footprint::{Dns, Verb};
+use crate::journal::{self, Journal};
+use crate::{Error, tool};
 
 const SETTINGS: [&str; 2] = ["dnsservers", "searchdomains"];
 
 /// Runs networksetup with these arguments.
-pub(super) type Networksetup<'a> = &'a mut dyn FnMut(&[&str]) -> Result<String, Error>;
+type Networksetup<'a> = &'a mut dyn FnMut(&[&str]) -> Result<String, Error>;
 
 /// A network service, such as Wi-Fi, and its value of each of `SETTINGS`, as words.
 type Saved = (String, [String; 2]);
 
+pub(super) fn change(verb: Verb, name: &str, dns: &Dns) -> Result<(), Error> {
+    let run = &mut |args: &[&str]| tool::change(name, "networksetup", args, "");
+    match verb {
+        Verb::Add => set(run, &backup_of(name), dns),
+        Verb::Remove => restore(run, &backup_of(name)),
+    }
+}
+
+/// A second interface would save the first one's settings as the Mac's own, and restore those.
+pub(super) fn check_free(name: &str) -> Result<(), Error> {
+    let holder = Journal::names().into_iter().find(|it| it != name && backup_of(it).exists());
+    holder.filter(|_| !backup_of(name).exists()).map_or(Ok(()), |holder| {
+        Err(Error::Refused(format!(
+            "{holder} has set this Mac's DNS; take it down, or add a `~domain` to this DNS line"
+        )))
+    })
+}
+
+pub(super) fn is_in_force(dns: &Dns) -> bool {
+    let run = &mut |args: &[&str]| ask("networksetup", args);
+    services(run).is_ok_and(|services| {
+        let has_ours =
+            |it: &String| get_all(run, it).is_ok_and(|found| found == wanted(dns, &found[0]));
+        services.iter().all(has_ours)
+    })
+}
+
+fn backup_of(name: &str) -> PathBuf {
+    journal_dir().join(format!("{name}.dns"))
+}
+
+/// A `DNS` line with only search domains leaves a service its `own` servers.
+fn wanted(dns: &Dns, own: &str) -> [String; 2] {
+    let servers = Vec::from_iter(dns.servers.iter().map(ToString::to_string)).join(" ");
+    [if servers.is_empty() { own.into() } else { servers }, dns.search.join(" ")]
+}
+
 /// Points every network service at `dns`. A service is saved only the first time that it is seen.
-pub(super) fn set(run: Networksetup<'_>, backup: &Path, dns: &Dns) -> Result<(), Error> {
+fn set(run: Networksetup<'_>, backup: &Path, dns: &Dns) -> Result<(), Error> {
     let mut saved = load(backup)?;
-    let servers: Vec<_> = dns.servers.iter().map(ToString::to_string).collect();
-    let wanted = [servers.join(" "), dns.search.join(" ")];
     for service in services(run)? {
-        let found = [get(run, &service, SETTINGS[0])?, get(run, &service, SETTINGS[1])?];
-        if !saved.iter().any(|(name, _)| *name == service) {
+        let found = get_all(run, &service)?;
+        let known = saved.iter().find(|(name, _)| *name == service).map(|(_, values)| values);
+        let wanted = wanted(dns, &known.unwrap_or(&found)[0]);
+        if known.is_none() {
             saved.push((service.clone(), found.clone()));
             store(backup, &saved)?;
         }
@@ -34,7 +73,7 @@ pub(super) fn set(run: Networksetup<'_>, backup: &Path, dns: &Dns) -> Result<(),
 }
 
 /// Restores every service that it can. The others stay in the backup, for the next try.
-pub(super) fn restore(run: Networksetup<'_>, backup: &Path) -> Result<(), Error> {
+fn restore(run: Networksetup<'_>, backup: &Path) -> Result<(), Error> {
     let (mut saved, present) = (load(backup)?, services(run)?);
     let mut failures = Vec::new();
     saved.retain(|(service, values)| {
@@ -67,6 +106,10 @@ fn load(backup: &Path) -> Result<Vec<Saved>, Error> {
 fn services(run: Networksetup<'_>) -> Result<Vec<String>, Error> {
     let text = run(&["-listallnetworkservices"])?;
     Ok(text.lines().skip(1).map(|line| line.strip_prefix('*').unwrap_or(line).to_owned()).collect())
+}
+
+fn get_all(run: Networksetup<'_>, service: &str) -> Result<[String; 2], Error> {
+    Ok([get(run, service, SETTINGS[0])?, get(run, service, SETTINGS[1])?])
 }
 
 /// Values come one to a line. With none there is a sentence instead.
@@ -130,6 +173,20 @@ mod tests {
 
         restore(&mut |args| mac.run(args), &backup).unwrap();
         assert_eq!(mac.0["Dock"]["dnsservers"], "192.0.2.1");
+    }
+
+    #[test]
+    fn search_domains_alone_leave_the_servers() {
+        let directory = tempfile::tempdir().unwrap();
+        let dns = Dns {
+            manager: DnsManager::Networksetup,
+            servers: Vec::new(),
+            search: vec!["lan".into()],
+        };
+        let mut mac = Mac::default();
+        mac.run(&["-setdnsservers", "Wi-Fi", "192.0.2.1"]).unwrap();
+        set(&mut |args| mac.run(args), &directory.path().join("wg0.dns"), &dns).unwrap();
+        assert!(mac.0["Wi-Fi"].values().eq(["192.0.2.1", "lan"]));
     }
 
     #[test]

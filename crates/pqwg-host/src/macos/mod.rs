@@ -1,44 +1,46 @@
-//! macOS: surveys the host, and carries out a footprint's steps with ifconfig, route and networksetup.
+//! macOS: surveys the host, plans, and carries the plan out. It has routes, and no packet filter.
 
+mod apply;
 mod dns;
-mod layout;
+mod events;
+mod plan;
+mod split_dns;
+mod table;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fs};
 
-use ipnet::IpNet;
-use layout::Survey;
-#[cfg(target_os = "macos")]
-pub(crate) use layout::complaint;
-use nix::ifaddrs::getifaddrs;
+pub(crate) use apply::{apply, complaint, lost};
+pub(crate) use events::Events;
 use nix::net::if_::if_nametoindex;
-use nix::sys::socket::SockaddrStorage;
 use pqwg_control::{Client, run_dir};
-use socket2::{Domain, Socket, Type};
 
-use super::error::Doing;
-use super::footprint::{Footprint, Item, Step};
-use super::journal::Journal;
-use super::{Error, Host, Needs, names, tool};
-
-/// An endpoint that moves makes no routing event, so the endpoints are compared this often.
-const ENDPOINT_CHECK: Duration = Duration::from_secs(2);
+use crate::footprint::{DnsManager, Item, Plan, Stage};
+use crate::names::{Way, ways};
+use crate::needs::Needs;
+use crate::{Error, is_running, tool};
 
 /// DNS settings outlast a reboot, so the journal must too, which /var/run does not.
 pub(crate) const OUTLASTS_REBOOT: bool = true;
 
+pub(crate) const HOW_TO_FORWARD: &str = "set the sysctl net.inet.ip.forwarding or \
+    net.inet6.ip6.forwarding to 1, and set up any NAT with pf";
+
+/// The system writes its default resolver here.
+const RESOLV_CONF: &str = "/etc/resolv.conf";
+
 pub(crate) fn journal_dir() -> PathBuf {
-    if env::var_os("PQWG_RUN_DIR").is_some() { run_dir() } else { "/var/db/pqwg".into() }
+    let is_moved = env::var_os("PQWG_RUN_DIR").is_some_and(|folder| !folder.is_empty());
+    if is_moved { run_dir() } else { "/var/db/pqwg".into() }
 }
 
 /// The system's name for an interface's device, if it exists.
 pub fn device(name: &str) -> Option<String> {
     // A name file that a killed daemon left may name a utun that is now someone else's.
-    Client::connect(name).ok()?;
+    is_running(name).then_some(())?;
     let named = fs::read_to_string(run_dir().join(format!("{name}.name")));
     let device = named.as_deref().map_or(name, str::trim);
     if_nametoindex(device).ok().map(|_| device.to_owned())
@@ -46,50 +48,108 @@ pub fn device(name: &str) -> Option<String> {
 
 /// The process behind a control socket.
 #[cfg(target_os = "macos")]
-pub fn daemon_pid(socket: &std::os::unix::net::UnixStream) -> io::Result<i32> {
+pub fn daemon_pid(socket: &std::os::unix::net::UnixStream) -> std::io::Result<i32> {
     use nix::sys::socket::{getsockopt, sockopt};
     Ok(getsockopt(socket, sockopt::LocalPeerPid)?)
 }
 
-pub(crate) fn plan(needs: &Needs<'_>, _current: &Footprint) -> Result<Footprint, Error> {
-    layout::plan(needs, &survey()?)
+/// Refuses what this host cannot do. Changes nothing.
+pub(crate) fn refuse(needs: &Needs, _current: &Plan) -> Result<(), Error> {
+    plan::refuse(needs)?;
+    match plan::dns(needs) {
+        Some(Item::Dns(it)) if it.manager == DnsManager::Networksetup => {
+            dns::check_free(&needs.name)
+        }
+        _ => Ok(()),
+    }
 }
 
-/// The MTU of the device with the default route.
-pub(crate) fn path_mtu(_name: &str, _endpoints: &[IpAddr], _current: &Footprint) -> Option<u32> {
-    survey().ok()?.path_mtu
+pub(crate) fn plan(needs: &Needs, stage: Stage, current: &Plan) -> Result<Plan, Error> {
+    let (mut routes, device) = (routes()?, device(&needs.name));
+    let ours = current.items.iter().filter(|item| !item.goes_with_device());
+    let ours: BTreeMap<_, Vec<_>> = ours.fold(BTreeMap::new(), |mut by_prefix, item| {
+        by_prefix.entry(table::destination(item)).or_default().push(item);
+        by_prefix
+    });
+    routes.retain(|route| {
+        let mut items = ours.get(&Some(route.prefix)).into_iter().flatten();
+        Some(&route.device) != device.as_ref() && !items.any(|item| route.is(item, None))
+    });
+    // A daemon that does not answer for a moment keeps its ways out.
+    let bypassed = current.items.iter().filter_map(|item| match item {
+        Item::Bypass { endpoint, .. } => Some(*endpoint),
+        _ => None,
+    });
+    let in_use = (stage == Stage::Run).then(|| endpoints_in_use(&needs.name)).flatten();
+    let endpoints = in_use.unwrap_or_else(|| bypassed.collect());
+    let name_servers = offered_name_servers(&routes).collect();
+    Ok(plan::plan(needs, &plan::Facts { routes, endpoints, name_servers }, stage))
 }
 
-/// The name servers that DHCP has offered, which our own settings hide.
+/// Where the daemon seeks its peers, sorted. `None` if it does not answer.
+fn endpoints_in_use(name: &str) -> Option<Vec<IpAddr>> {
+    let peers = Client::connect(name).ok()?.status(false).ok()?.peers;
+    let in_use = peers.iter().filter_map(|peer| Some(peer.endpoint?.ip().to_canonical()));
+    let others = peers.iter().flat_map(|peer| ways(&peer.configured_endpoint, &peer.fallback));
+    Some(BTreeSet::from_iter(in_use.chain(others.filter_map(Way::address))).into_iter().collect())
+}
+
+/// The smallest MTU of the devices that lead to `endpoints`, apart from the interface's own.
+pub(crate) fn path_mtu(name: &str, endpoints: &[IpAddr], _mark: Option<u32>) -> Option<u32> {
+    let (mut routes, own) = (routes().ok()?, device(name));
+    routes.retain(|route| Some(&route.device) != own.as_ref());
+    let ways = endpoints.iter().filter_map(|&endpoint| plan::way_to(&routes, endpoint));
+    let devices: BTreeSet<_> = ways.map(|way| way.device.as_str()).collect();
+    (devices.into_iter().filter_map(mtu_of).min())
+        .or_else(|| uplinks(&routes).find_map(|uplink| mtu_of(&uplink.device)))
+}
+
+/// The MTU that the device has now.
+pub(crate) fn device_mtu(name: &str) -> Option<u32> {
+    mtu_of(&device(name)?)
+}
+
+fn mtu_of(device: &str) -> Option<u32> {
+    apply::mtu_if_up(&ask("ifconfig", &[device]).ok()?)
+}
+
+/// The name servers that DHCP has offered, which our own settings hide, and then those in use.
 pub(crate) fn name_servers() -> Vec<SocketAddr> {
-    let offered = |uplink: &layout::Uplink| {
-        let text = ask("ipconfig", &["getoption", &uplink.gateway.device, "domain_name_server"]);
-        Some((text.ok()?.trim().parse::<IpAddr>().ok()?, 53).into())
-    };
-    uplinks().unwrap_or_default().iter().filter_map(offered).collect()
+    let (routes, file) = (routes().unwrap_or_default(), fs::read_to_string(RESOLV_CONF));
+    let lines = file.as_deref().unwrap_or_default().lines();
+    let in_use = lines.filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
+    offered_name_servers(&routes).chain(in_use).map(|server| (server, 53).into()).collect()
 }
 
-/// Binds a socket to the device with the default route.
+fn offered_name_servers(routes: &[table::Route]) -> impl Iterator<Item = IpAddr> {
+    table::uplink(routes, false).into_iter().filter_map(|uplink| {
+        let text = ask("ipconfig", &["getoption", &uplink.device, "domain_name_server"]);
+        text.ok()?.trim().parse().ok()
+    })
+}
+
+/// Binds a socket to the device that would lead to `destination` without the tunnel.
 #[cfg(target_os = "macos")]
 pub(crate) fn keep_out_of_tunnel(
-    socket: &Socket,
+    socket: &socket2::Socket,
     destination: IpAddr,
-    _footprint: &Footprint,
-) -> io::Result<()> {
-    let uplinks = uplinks().map_err(io::Error::other)?;
-    let uplink = uplinks.iter().find(|uplink| uplink.ipv6 == destination.is_ipv6());
-    let device = &uplink.ok_or(io::ErrorKind::NetworkUnreachable)?.gateway.device;
-    let index = std::num::NonZeroU32::new(if_nametoindex(device.as_str())?);
+    footprint: &crate::footprint::Footprint,
+) -> std::io::Result<()> {
+    let mut routes = routes().map_err(std::io::Error::other)?;
+    let own = footprint.needs.as_ref().and_then(|needs| device(&needs.name));
+    routes.retain(|route| Some(&route.device) != own.as_ref());
+    let way = plan::way_to(&routes, destination).ok_or(std::io::ErrorKind::NetworkUnreachable)?;
+    let index = std::num::NonZeroU32::new(if_nametoindex(way.device.as_str())?);
     match destination {
         IpAddr::V4(_) => socket.bind_device_by_index_v4(index),
         IpAddr::V6(_) => socket.bind_device_by_index_v6(index),
     }
 }
 
-/// The sysctl to set, if packets are not forwarded.
-pub(crate) fn forwarding_switch_if_off(_name: &str, ipv6: bool) -> Option<&'static str> {
+/// Whether packets from the interface are forwarded.
+pub(crate) fn is_forwarding(_name: &str, ipv6: bool) -> bool {
     let switch = if ipv6 { "net.inet6.ip6.forwarding" } else { "net.inet.ip.forwarding" };
-    (ask("sysctl", &["-n", switch]).ok()?.trim() == "0").then_some(switch)
+    ask("sysctl", &["-n", switch]).is_ok_and(|value| value.trim() != "0")
 }
 
 /// We know of no count that tells.
@@ -97,122 +157,29 @@ pub(crate) fn has_refused_to_forward(_name: &str, _ipv6: bool) -> bool {
     false
 }
 
+/// Reject routes have no counter of their own.
+pub(crate) fn blocked_packets(_plan: &Plan) -> Option<u64> {
+    None
+}
+
+/// None needs an exception: the kernel routes a connection by the device that has its source address.
+pub(crate) fn inbound_sessions() -> Vec<(SocketAddr, SocketAddr)> {
+    Vec::new()
+}
+
+/// These matter only to a packet filter.
+pub(crate) fn outbound_flows() -> Vec<(SocketAddr, SocketAddr)> {
+    Vec::new()
+}
+
+fn uplinks(routes: &[table::Route]) -> impl Iterator<Item = &table::Route> {
+    [false, true].into_iter().filter_map(|ipv6| table::uplink(routes, ipv6))
+}
+
+fn routes() -> Result<Vec<table::Route>, Error> {
+    Ok(table::parse(&ask("netstat", &["-nr"])?))
+}
+
 fn ask(program: &str, args: &[&str]) -> Result<String, Error> {
     tool::run(program, args, Stdio::null())
-}
-
-fn uplinks() -> Result<Vec<layout::Uplink>, Error> {
-    Ok(layout::uplinks(&ask("netstat", &["-nr"])?))
-}
-
-fn survey() -> Result<Survey, Error> {
-    let uplinks = uplinks()?;
-    let ifconfig =
-        uplinks.first().and_then(|uplink| ask("ifconfig", &[&uplink.gateway.device]).ok());
-    let ip = |address: Option<SockaddrStorage>| {
-        let address = address?;
-        let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-        v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
-    };
-    let local_networks = (getifaddrs().doing("list the host's addresses")?)
-        .filter(|entry| !entry.interface_name.starts_with("utun"))
-        .filter_map(|entry| IpNet::with_netmask(ip(entry.address)?, ip(entry.netmask)?).ok())
-        .collect();
-    Ok(Survey { uplinks, local_networks, path_mtu: ifconfig.as_deref().and_then(layout::mtu) })
-}
-
-pub(crate) fn apply(name: &str, step: &Step<'_>) -> Result<(), Error> {
-    let add = matches!(step, Step::Add(_));
-    let device = device(name).unwrap_or_else(|| name.to_owned());
-    let backup = journal_dir().join(format!("{name}.dns"));
-    let networksetup = &mut |args: &[&str]| tool::change(name, "networksetup", args, "");
-    step.items().iter().try_for_each(|item| match item {
-        Item::Dns(wanted) if add => dns::set(networksetup, &backup, wanted),
-        Item::Dns(_) => dns::restore(networksetup, &backup),
-        Item::Route { prefix, .. } if add => {
-            change(name, item, add, &device)?;
-            // A route that was there already may be ours, or another tunnel's.
-            let family = if prefix.addr().is_ipv6() { "-inet6" } else { "-inet" };
-            let found = ask("route", &["-n", "get", family, &prefix.to_string()])?;
-            match layout::routed_through(&found) {
-                Some(other) if other != device => Err(Error::RouteTaken(*prefix)),
-                _ => Ok(()),
-            }
-        }
-        _ => change(name, item, add, &device),
-    })
-}
-
-fn change(name: &str, item: &Item, add: bool, device: &str) -> Result<(), Error> {
-    const ALREADY_SO: [&str; 3] = ["File exists", "not in table", "assign requested address"];
-    let Some(command) = layout::command(item, add, device) else { return Ok(()) };
-    let mut words = command.split(' ');
-    let program = words.next().unwrap_or_default();
-    match tool::change(name, program, &words.collect::<Vec<_>>(), "") {
-        Err(Error::Tool { cause, .. }) if ALREADY_SO.iter().any(|text| cause.contains(text)) => {
-            Ok(())
-        }
-        result => result.map(drop),
-    }
-}
-
-/// Keeps host routes and DNS right as the Mac moves between networks.
-pub(crate) fn watch(name: &str) -> io::Result<()> {
-    let events = UnixDatagram::from(Socket::new(
-        Domain::from(libc::AF_ROUTE),
-        Type::from(libc::SOCK_RAW),
-        None,
-    )?);
-    events.set_read_timeout(Some(ENDPOINT_CHECK))?;
-    let (mut network, mut endpoints) = (None, Vec::new());
-    loop {
-        events.set_nonblocking(false)?;
-        let has_event = match events.recv(&mut [0]) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EINTR)) => {
-                return Err(error);
-            }
-            _ => true,
-        };
-        if has_event {
-            std::thread::sleep(Duration::from_millis(500));
-            events.set_nonblocking(true)?;
-            while events.recv(&mut [0]).is_ok() {}
-        }
-        let Some(now) = endpoints_of(name).filter(|now| has_event || *now != endpoints) else {
-            continue;
-        };
-        match follow_network(name, &mut network) {
-            Ok(()) => endpoints = now,
-            Err(error) => log::warn!("routes to endpoints may be stale: {error}"),
-        }
-    }
-}
-
-/// `None` for a daemon that `up` did not start, or that does not answer.
-fn endpoints_of(name: &str) -> Option<Vec<IpAddr>> {
-    Journal::of(name).copy_path().exists().then_some(())?;
-    let status = Client::connect(name).ok()?.status(false).ok()?;
-    let in_use = status.peers.iter().filter_map(|peer| Some(peer.endpoint?.ip()));
-    let ways =
-        status.peers.iter().flat_map(|it| names::ways(&it.configured_endpoint, &it.fallback));
-    let named = Journal::of(name).read_without_routes().ok().flatten().unwrap_or_default().resolved;
-    let others = ways.filter_map(names::Way::address).chain(named.into_iter().map(|(_, ip)| ip));
-    Some(in_use.chain(others).collect())
-}
-
-/// Converges when a host route is wrong or the network is not the one last seen, and not otherwise:
-/// our own changes are events too.
-fn follow_network(name: &str, last_seen: &mut Option<Survey>) -> Result<(), Error> {
-    let mut host = Host::lock(name)?;
-    let (Some(current), Some(endpoints)) = (host.current.clone(), endpoints_of(name)) else {
-        return Ok(());
-    };
-    let survey = survey()?;
-    let wanted = layout::with_bypasses(current.clone(), &endpoints, &survey);
-    if wanted != current || last_seen.as_ref() != Some(&survey) {
-        *last_seen = Some(survey);
-        host.converge(wanted)?;
-    }
-    Ok(())
 }

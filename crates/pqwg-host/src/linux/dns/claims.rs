@@ -103,19 +103,13 @@ impl Claims {
     }
 
     fn servers_for_all(&self) -> Vec<IpAddr> {
-        let taking_all = self.settings().filter(|dns| !splits(dns));
+        let taking_all = self.settings().filter(|dns| !dns.splits());
         taking_all.flat_map(|dns| dns.servers.iter().copied()).collect()
     }
 
     fn settings(&self) -> impl Iterator<Item = &Dns> {
         self.0.values().map(|claim| &claim.dns)
     }
-}
-
-/// Whether some names go to the interface's servers, and others do not.
-pub(in crate::linux) fn splits(dns: &Dns) -> bool {
-    let routed = || dns.search.iter().filter(|domain| domain.starts_with('~'));
-    !dns.servers.is_empty() && routed().next().is_some() && routed().all(|domain| domain != "~.")
 }
 
 /// The domains that go to an interface's servers, as systemd-resolved spells them.
@@ -126,7 +120,7 @@ pub(super) fn domains(dns: &Dns, searched: &[String]) -> Vec<String> {
     let bare = |domain: &str| domain.trim_matches(['~', '.']).to_ascii_lowercase();
     let own: Vec<_> = dns.search.iter().filter(|it| !bare(it).is_empty()).collect();
     let mut domains: Vec<_> = own.iter().map(|it| it.trim_end_matches('.').to_owned()).collect();
-    if splits(dns) {
+    if dns.splits() {
         let foreign = searched.iter().map(|suffix| bare(suffix));
         let foreign = foreign.filter(|suffix| !own.iter().any(|it| bare(it) == *suffix));
         for suffix in foreign.take(SEARCHED) {
@@ -163,7 +157,7 @@ mod tests {
     fn claims(lines: &[&str]) -> Claims {
         let claim = |(number, line): (u8, &&str)| {
             let dns = dns(DnsManager::File, line);
-            let forwarder = splits(&dns).then_some([127, 0, 53, number].into());
+            let forwarder = dns.splits().then_some([127, 0, 53, number].into());
             (format!("wg{number}"), Claim { dns, forwarder })
         };
         Claims((1..).zip(lines).map(claim).collect())

@@ -21,7 +21,6 @@ mod watch;
 use std::fs;
 use std::net::SocketAddr;
 
-pub(super) use claims::splits;
 use claims::{Claim, Claims};
 #[cfg(feature = "fuzz")]
 pub use question::check_any_question;
@@ -101,7 +100,7 @@ fn uses_resolvconf(dns: &Dns) -> bool {
 fn add(device: &str, dns: &Dns, claims: &mut Claims) -> Result<(), Error> {
     let earlier = claims.get(device).cloned();
     let forwarder = match earlier.as_ref().and_then(|claim| claim.forwarder) {
-        _ if !claims::splits(dns) || dns.manager == DnsManager::Resolved => None,
+        _ if !dns.splits() || dns.manager == DnsManager::Resolved => None,
         Some(address) => Some(address),
         None => Some(forwarder::free_address(&claims.forwarders())?),
     };

@@ -69,7 +69,7 @@ impl Policy {
             // Else a router that is also asked over IPv6 would get a full tunnel's lookups.
             takes_lookups: [takes_ipv4, takes_ipv4 || taken.is_full(true)],
             locals: Vec::new(),
-            beside: allowed(needs),
+            beside: needs.allowed_beside(),
             name_servers: Vec::new(),
             sessions: needs.circumstances.sessions.iter().copied().filter(|_| !is_strict).collect(),
             outer_marks: outer_marks(host).filter(|_| !is_strict).collect(),
@@ -161,7 +161,9 @@ impl Policy {
         let locals = self.locals.iter().filter(|local| local.kind != Kind::Guest);
         let sessions = self.sessions.iter();
         (locals.map(|local| format!("{} on {}", local.prefix, local.device)))
-            .chain(allowed(needs).iter().map(|prefix| format!("{prefix} (KillSwitchAllow)")))
+            .chain(
+                needs.allowed_beside().iter().map(|prefix| format!("{prefix} (KillSwitchAllow)")),
+            )
             .chain(sessions.map(|(local, remote)| format!("{remote} to port {}", local.port())))
             .collect()
     }
@@ -187,26 +189,7 @@ fn local_networks(host: &Facts) -> BTreeSet<Local> {
 
 /// What no local network gets, however small it is: any hotel can claim an office's addresses.
 fn firm(needs: &Needs) -> impl Iterator<Item = IpNet> {
-    needs.networks().chain(likely_ours(needs))
-}
-
-/// A full tunnel's config gives the client a single address, and nowhere names the tunnel's network.
-fn likely_ours(needs: &Needs) -> impl Iterator<Item = IpNet> {
-    let around =
-        |own: &IpNet| IpNet::new(own.addr(), if own.addr().is_ipv4() { 24 } else { 64 }).ok();
-    let networks = needs.addresses.iter().filter(|own| is_single(own)).filter_map(around);
-    networks.map(|network| network.trunc()).chain(needs.dns_servers.iter().map(|&it| it.into()))
-}
-
-/// `KillSwitchAllow`, less what lies in it and is meant for the tunnel, unless that is listed itself.
-fn allowed(needs: &Needs) -> Vec<IpNet> {
-    if needs.allowed.is_empty() {
-        return Vec::new();
-    }
-    let meant = needs.prefixes.iter().chain(likely_ours(needs));
-    let holes: Prefixes =
-        meant.filter(|prefix| !needs.allowed.contains(prefix)).chain(needs.networks()).collect();
-    IpNet::aggregate(&needs.allowed.iter().flat_map(|&prefix| holes.cut_from(prefix)).collect())
+    needs.networks().chain(needs.likely_ours())
 }
 
 /// Of two full tunnels, the one whose rules come first runs inside the other.
