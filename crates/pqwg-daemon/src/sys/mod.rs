@@ -63,7 +63,11 @@ pub(crate) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[OwnedFd]) -> 
     let numbers: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
     let rights = (!numbers.is_empty()).then_some(ControlMessage::ScmRights(&numbers));
     let (socket, slices) = (socket.as_fd().as_raw_fd(), [IoSlice::new(bytes)]);
-    Ok(sendmsg::<()>(socket, &slices, rights.as_slice(), MsgFlags::empty(), None)?)
+    match sendmsg::<()>(socket, &slices, rights.as_slice(), MsgFlags::empty(), None) {
+        // That is how macOS says that the reader has left no room for the descriptors yet.
+        Err(Errno::EMSGSIZE) if rights.is_some() => Err(io::ErrorKind::WouldBlock.into()),
+        sent => Ok(sent?),
+    }
 }
 
 /// Fills `bytes` from a Unix socket, and adds the descriptors that came with them.
