@@ -84,12 +84,6 @@ impl Grants {
         proposal.map_or(&self.state.interface, |proposal| &proposal.plan.interface).mark()
     }
 
-    /// Whether the operator has given this peer, or is giving it now.
-    pub fn has_peer(&self, proposal: Option<&Proposal>, id: Fingerprint) -> bool {
-        let proposed = proposal.and_then(|proposal| proposal.plan.peers.get(&id)?.new.as_ref());
-        self.state.peer(id).or(proposed).is_some()
-    }
-
     /// Whether a status, or part of one, names no command, path, host, port or mark but the operator's.
     pub(super) fn cover(&self, status: &Status) -> bool {
         let serves = |claimed: Option<SocketAddr>, given: Option<SocketAddr>| {
