@@ -8,6 +8,9 @@ use pqwg_proto::{
     Received, Transmit,
 };
 
+/// WireGuard's initiation, and InitHello.
+const HELLO_TYPES: [u8; 2] = [1, 0x11];
+
 pub struct Pair {
     pub devices: [Device; 2],
     pub now: Now,
@@ -60,31 +63,41 @@ impl Pair {
         Self { devices, now, packets: Vec::new() }
     }
 
-    /// Waits until no session may send, then carries a packet and its reply, which takes a whole handshake.
+    /// Waits until no session may send, then carries a packet, which takes exactly one handshake.
     pub fn connect(&mut self) {
-        self.now.monotonic += Duration::from_secs(176);
-        self.now.unix += Duration::from_secs(176);
-        let now = self.now;
-        assert_eq!(self.devices[0].data_plane().send(now, &packet(20)), Ok(None));
+        // Without the keepalive that falls due in between, timers would start further handshakes.
+        for seconds in [11, 165] {
+            assert_eq!(self.settle(), [0, 0]);
+            self.now.monotonic += Duration::from_secs(seconds);
+            self.now.unix += Duration::from_secs(seconds);
+        }
         self.packets.clear();
-        for us in [0, 1, 0] {
-            // Datagrams become jobs, and jobs become datagrams.
-            for _ in 0..2 {
-                self.devices[us].run_jobs(now);
-                while let Some(output) = self.devices[us].poll(now) {
-                    if let Output::Transmit(transmit) = output {
-                        self.carry(us, transmit);
+        assert_eq!(self.devices[0].data_plane().send(self.now, &packet(20)), Ok(None));
+        assert_eq!(self.settle(), [1, 0]);
+        assert_eq!(self.packets.len(), 1);
+    }
+
+    /// Carries datagrams until there are none. Returns how often each side sent hellos.
+    fn settle(&mut self) -> [usize; 2] {
+        let (mut hellos, mut is_quiet) = ([0; 2], false);
+        while !std::mem::replace(&mut is_quiet, true) {
+            for us in [0, 1] {
+                let mut has_greeted = false;
+                // Datagrams become jobs, and jobs become datagrams.
+                for _ in 0..2 {
+                    self.devices[us].run_jobs(self.now);
+                    while let Some(output) = self.devices[us].poll(self.now) {
+                        if let Output::Transmit(transmit) = output {
+                            has_greeted |= HELLO_TYPES.contains(&transmit.datagram[0]);
+                            is_quiet = false;
+                            self.carry(us, transmit);
+                        }
                     }
                 }
+                hellos[us] += usize::from(has_greeted);
             }
         }
-        // Without a reply, the timers of both sides would start handshakes of their own.
-        let mut reply = packet(20);
-        reply.swap(15, 19);
-        if let Ok(Some(transmit)) = self.devices[1].data_plane().send(now, &reply) {
-            self.carry(1, transmit);
-        }
-        assert_eq!(self.packets.len(), 2);
+        hellos
     }
 
     fn carry(&mut self, from: usize, mut transmit: Transmit) {
