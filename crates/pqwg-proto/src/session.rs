@@ -18,8 +18,8 @@ use crate::{PresharedKey, RekeyAfter};
 const AES_REKEY_AFTER_BYTES: u64 = 1 << 37;
 const AES_REJECT_AFTER_BYTES: u64 = 1 << 38;
 
-/// Covers the frames of HKDF and the AES key schedule.
-const SCRUBBED_STACK: usize = 8 << 10;
+/// Covers the frames of HKDF and the AES key schedule. ring's alone can take more than 8 KiB.
+const SCRUBBED_STACK: usize = 32 << 10;
 
 /// What seals a session's packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
