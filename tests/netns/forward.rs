@@ -134,6 +134,9 @@ fn it_works_beside_a_firewall_that_drops_or_rejects_the_rest_and_after_that_is_r
     lab::run(&["nft", "iptables", "root"], || {
         for firewall in [
             "nft 'flush ruleset; table inet filter { chain forward { type filter hook forward priority 0; policy drop; }; }'",
+            "nft 'flush ruleset; table inet filter { chain FORWARD { type filter hook forward priority 0; policy drop; counter drop; }; }'",
+            "nft 'flush ruleset; table inet t { chain c { type filter hook forward priority 0; ct state invalid drop; reject; }; }'",
+            "nft 'flush ruleset; table ip filter { chain FORWARD { type filter hook forward priority 0; policy drop; ct state invalid drop; }; }'",
             "iptables -F; iptables -A FORWARD -j REJECT",
         ] {
             let site = Site::new();

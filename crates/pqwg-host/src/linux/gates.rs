@@ -12,6 +12,9 @@ use super::plan::Link;
 use crate::footprint::{Gate, Item, Plan, Verb, Wall};
 use crate::{Error, tool};
 
+/// How the names of our tables and the comments of our rules start.
+const OURS: &str = "pqwg-";
+
 /// The firewalls that drop forwarded packets by default. Those that we have opened still count.
 pub(super) fn walls(name: &str, links: &[Link], current: &Plan) -> BTreeSet<Wall> {
     let chains = listed(&["list", "chains"], "chain");
@@ -26,12 +29,16 @@ pub(super) fn walls(name: &str, links: &[Link], current: &Plan) -> BTreeSet<Wall
             walls.insert(Wall::Iptables { program: program.into() });
         }
     }
-    // iptables can no longer read a chain of its own that holds a rule from nft.
-    for chain in forward.iter().filter(|it| it["policy"] == "drop" && it["name"] != "FORWARD") {
+    for chain in forward.iter().filter(|chain| !belongs_to_iptables(chain)) {
         let [family, table, name] = ["family", "table", "name"].map(|key| text(&chain[key]));
         let is_plain =
             |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        if ["ip", "ip6", "inet"].contains(&family.as_str()) && is_plain(&table) && is_plain(&name) {
+        let is_admins = table != "firewalld" && !table.starts_with(OURS);
+        let refuses = || chain_rules(&family, &table, &name).iter().any(refuses_all);
+        if ["ip", "ip6", "inet"].contains(&family.as_str())
+            && (is_admins && is_plain(&table) && is_plain(&name))
+            && (chain["policy"] == "drop" || refuses())
+        {
             walls.insert(Wall::Chain { family, table, name });
         }
     }
@@ -39,6 +46,19 @@ pub(super) fn walls(name: &str, links: &[Link], current: &Plan) -> BTreeSet<Wall
         walls.extend(unbound_devices(name, links, current));
     }
     walls
+}
+
+/// iptables can no longer read a chain of its own that holds a rule from nft.
+fn belongs_to_iptables(chain: &Value) -> bool {
+    let program = if chain["family"] == "ip" { "iptables" } else { "ip6tables" };
+    // A ruleset that was translated for nft keeps the names, and iptables calls it incompatible.
+    let is_translated =
+        || forward_rules(program).is_err_and(|error| error.to_string().contains("incompatible"));
+    chain["name"] == "FORWARD"
+        && chain["family"] != "inet"
+        && ["filter", "mangle", "security"].iter().any(|table| chain["table"] == *table)
+        && tool::find(program).is_some()
+        && !is_translated()
 }
 
 /// Ours, and the links that are in the default zone without being bound to it.
@@ -84,10 +104,14 @@ pub(super) fn is_open(name: &str, gate: &Gate) -> bool {
     match &gate.wall {
         Wall::Iptables { program } => forward_rules(program).is_ok_and(|rules| {
             let ahead = &rules[..catch_all(&rules).unwrap_or(rules.len())];
-            ahead.iter().filter(|rule| is_ours(name, rule)).count() == 2
+            let last = ahead.iter().rev().take_while(|rule| rule.contains(OURS));
+            last.filter(|rule| is_ours(name, rule)).count() == 2
         }),
         Wall::Chain { family, table, name: chain } => {
-            handles(name, family, table, chain).len() == 2
+            let rules = chain_rules(family, table, chain);
+            let ahead = rules[..ending(&rules)].iter().map(|rule| text(&rule["comment"]));
+            let last = ahead.rev().take_while(|it| it.starts_with(OURS));
+            last.filter(|it| *it == comment(name)).count() == 2
         }
         Wall::Zone { device, .. } => {
             bindings().is_none_or(|all| all.iter().any(|it| it.1 == *device))
@@ -100,13 +124,19 @@ pub(super) fn change(verb: Verb, name: &str, gate: &Gate) -> Result<(), Error> {
         Wall::Iptables { program } => change_iptables(verb, name, program, gate.is_two_way),
         Wall::Chain { family, table, name: chain } => {
             let place = format!("{family} {table} {chain}");
-            let old = handles(name, family, table, chain).into_iter();
-            let mut script: String =
-                old.map(|it| format!("delete rule {place} handle {it}\n")).collect();
+            let (old, others): (Vec<_>, Vec<_>) = chain_rules(family, table, chain)
+                .into_iter()
+                .partition(|rule| rule["comment"] == comment(name));
+            let delete = |rule: &Value| format!("delete rule {place} handle {}\n", rule["handle"]);
+            let mut script: String = old.iter().map(delete).collect();
+            let add = match others.get(ending(&others)) {
+                Some(next) => format!("insert rule {place} position {}", next["handle"]),
+                None => format!("add rule {place}"),
+            };
             let answers = if gate.is_two_way { "" } else { "ct state established,related" };
             let ways = [format!("iifname \"{name}\""), format!("oifname \"{name}\" {answers}")];
             for way in ways.iter().filter(|_| verb == Verb::Add) {
-                script += &format!("add rule {place} {way} accept comment \"{}\"\n", comment(name));
+                script += &format!("{add} {way} accept comment \"{}\"\n", comment(name));
             }
             if script.is_empty() { Ok(()) } else { nft::run(name, &script) }
         }
@@ -157,17 +187,31 @@ fn catch_all(rules: &[String]) -> Option<usize> {
 }
 
 fn comment(name: &str) -> String {
-    format!("pqwg-{name}")
+    format!("{OURS}{name}")
 }
 
 fn is_ours(name: &str, rule: &str) -> bool {
     rule.replace('"', "").contains(&format!("--comment {} ", comment(name)))
 }
 
-fn handles(name: &str, family: &str, table: &str, chain: &str) -> Vec<u64> {
-    let rules = listed(&["list", "chain", family, table, chain], "rule");
-    let ours = rules.iter().filter(|rule| rule["comment"] == comment(name));
-    ours.filter_map(|rule| rule["handle"].as_u64()).collect()
+fn chain_rules(family: &str, table: &str, chain: &str) -> Vec<Value> {
+    listed(&["list", "chain", family, table, chain], "rule")
+}
+
+/// [`catch_all`] for a chain of nft's, or else its length.
+fn ending(rules: &[Value]) -> usize {
+    let end = rules.iter().position(refuses_all).unwrap_or(rules.len());
+    let only_notes = |rule: &&Value| has_only(rule, &["counter", "log", "limit"]);
+    end - rules[..end].iter().rev().take_while(only_notes).count()
+}
+
+fn refuses_all(rule: &Value) -> bool {
+    has_only(rule, &["counter", "log", "drop", "reject"]) && !has_only(rule, &["counter", "log"])
+}
+
+fn has_only(rule: &Value, kinds: &[&str]) -> bool {
+    let mut statements = rule["expr"].as_array().into_iter().flatten();
+    statements.all(|statement| kinds.iter().any(|kind| statement.get(kind).is_some()))
 }
 
 /// The objects of one kind in a listing of nft's.
