@@ -176,6 +176,21 @@ fn a_server_keeps_the_route_that_it_learned_from_advertisements() {
 }
 
 #[test]
+fn a_stranger_is_not_forwarded_into_another_tunnel() {
+    lab::run(&["nft"], || {
+        let Site { server, lan, web, client: _client } = &Site::new();
+        let office = lan.sh("pqwg init wg1 --address 10.30.0.1/16 --endpoint 192.168.5.2 >&2
+             pqwg peer add wg1 server --subnets 198.51.100.0/24 --may-reach any; pqwg up wg1");
+        server.up("wg1", office);
+        server.sh("pqwg up wg0");
+        server.ping("10.30.0.1");
+        web.assert_blocked(lan, "10.30.0.1");
+        server.forward();
+        web.reach("10.30.0.1");
+    });
+}
+
+#[test]
 fn two_forwarding_interfaces_leave_in_any_order() {
     lab::run(&["nft"], || {
         let site = Site::new();

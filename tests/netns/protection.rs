@@ -251,6 +251,58 @@ fn an_endpoint_never_enters_its_own_tunnel() {
 }
 
 #[test]
+fn each_own_network_has_its_own_source_and_can_be_a_gateways() {
+    lab::run(&["nft"], || {
+        for (allowed, switch) in [(FULL, "auto"), ("10.7.0.0/24", "auto"), ("10.7.0.0/24", "false")]
+        {
+            let Hotel { client, .. } = &Hotel::new(allowed);
+            client.add_to_interface(&format!(
+                "Address = 10.8.0.2/24\nKillSwitch = {switch}\nPostUp = ip route add default via 10.7.0.1 dev %i table 200"
+            ));
+            client.sh("pqwg up wg0");
+            assert_has(client.sh("ip route get 10.8.0.9"), "src 10.8.0.2");
+            assert_has(client.sh("ip route get 10.7.0.9"), "src 10.7.0.2");
+        }
+    });
+}
+
+#[test]
+fn a_hook_that_cannot_run_twice_does_not_keep_the_host_blocked_after_a_crash() {
+    lab::run(&["nft"], || {
+        let hotel = Hotel::new(FULL);
+        hotel.client.add_to_interface("PostUp = mkdir made\nPostDown = rmdir made");
+        hotel.client.sh("pqwg up wg0");
+        hotel.client.kill_daemon("wg0");
+        hotel.client.sh("pqwg up wg0");
+        assert_eq!(hotel.sources_seen(), INSIDE);
+    });
+}
+
+#[test]
+fn unusual_routing_keeps_its_meaning() {
+    lab::run(&["nft"], || {
+        let Hotel { client, .. } = &Hotel::new(FULL);
+        client.sh("
+            ip rule add pref 32765 lookup local; ip rule del pref 0
+            ip link add cali0 up type veth peer name pod; ip link set pod up; ip route add 10.244.0.5 dev cali0
+            ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0
+            ip tuntap add tun9 mode tun; ip link set tun9 up
+            ip route add 10.50.0.0/16 dev tun9 table 200; ip rule add pref 3000 from 10.99.0.1 lookup 200
+            ip route add 10.51.0.0/16 dev tun9 table 52; ip rule add pref 5270 lookup 52
+            pqwg up wg0");
+        client.ping("127.0.0.1");
+        for (target, device) in [
+            ("10.244.0.5", "cali0"),
+            ("172.17.0.2 ipproto udp dport 53", "docker0"),
+            ("10.50.0.1", "wg0"),
+            ("10.51.0.1", "tun9"),
+        ] {
+            assert_has(client.sh(format!("ip route get {target}")), format!("dev {device}"));
+        }
+    });
+}
+
+#[test]
 fn down_restores_the_host_in_every_mode() {
     lab::run(&["nft"], || {
         for allowed in [FULL, "10.7.0.0/24, 192.168.1.0/24"] {

@@ -179,6 +179,7 @@ fn a_read_only_sysctl_is_fine_when_right_and_named_when_wrong() {
         for value in ["0", "1"] {
             let (Tunnel { client, server: _server, .. }, _) = road_warrior();
             client.sysctl(SOURCE_MARKS, value);
+            client.sysctl("net/ipv4/conf/all/rp_filter", "1");
             client.sh("mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys");
             let before = snapshot(&client);
             if value == "1" {

@@ -118,12 +118,10 @@ impl Needs {
         prefixes.chain(self.networks()).collect()
     }
 
-    /// A full tunnel's config gives the client a single address, and nowhere names the tunnel's network.
+    /// The name servers, and the networks that single addresses stand for.
     pub(crate) fn likely_ours(&self) -> impl Iterator<Item = IpNet> {
-        let around =
-            |own: &IpNet| IpNet::new(own.addr(), if own.addr().is_ipv4() { 24 } else { 64 }).ok();
-        let networks = self.addresses.iter().filter(|own| is_single(own)).filter_map(around);
-        networks.map(|network| network.trunc()).chain(self.dns_servers.iter().map(|&it| it.into()))
+        let networks = self.addresses.iter().filter(|own| is_single(own)).map(network_of);
+        networks.chain(self.dns_servers.iter().map(|&it| it.into()))
     }
 
     /// `KillSwitchAllow`, less what lies in it and is meant for the tunnel, unless that is listed itself.
@@ -180,6 +178,12 @@ impl Needs {
 
 pub(crate) fn hooks_digest(file: &InterfaceConfig) -> String {
     digest(&[&file.pre_up.join("\n"), &file.post_up.join("\n")])
+}
+
+/// A full tunnel's config gives the client a single address, and nowhere names the tunnel's network.
+pub(crate) fn network_of(own: &IpNet) -> IpNet {
+    let usual = IpNet::new(own.addr(), if own.addr().is_ipv4() { 24 } else { 64 });
+    usual.ok().filter(|_| is_single(own)).unwrap_or(*own).trunc()
 }
 
 pub(crate) fn is_single(address: &IpNet) -> bool {

@@ -40,5 +40,9 @@ fn a_second_full_tunnel_runs_inside_the_first() {
         hotel.client.sh("pqwg up wg1");
         hotel.client.reach("10.8.0.1");
         assert_eq!(hotel.web.peer("wg1").endpoint.unwrap().ip().to_string(), "10.7.0.2");
+        for _ in 0..4 {
+            hotel.client.sh("ip rule add lookup main; pqwg reload wg1; pqwg reload wg0");
+            lab::assert_has(hotel.client.sh("ip route get 8.8.8.8"), "dev wg1");
+        }
     });
 }

@@ -61,10 +61,11 @@ fn ipv6_that_is_turned_on_later_goes_into_the_tunnel() {
 fn a_rule_ahead_of_ours_is_overtaken() {
     lab::run(&["nft"], || {
         let hotel = Hotel::connected(FULL);
-        hotel.client.sh("ip rule add pref 100 lookup main");
-        eventually("ours are first", || {
-            hotel.client.sh("ip route get 8.8.8.8").contains("dev wg0")
-        });
+        for priority in [1994, 100] {
+            hotel.client.sh(format!("ip rule add pref {priority} lookup main"));
+            let route = || hotel.client.sh("ip route get 8.8.8.8");
+            eventually("ours are first", || route().contains("dev wg0"));
+        }
         assert_eq!(hotel.sources_seen(), INSIDE);
     });
 }

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// The routing table that every host has.
 pub(crate) const MAIN_TABLE: u32 = 254;
+/// The one with the host's own addresses.
+#[cfg(target_os = "linux")]
+pub(crate) const LOCAL_TABLE: u32 = 255;
 
 /// One thing on the host. Items go on in this order and come off in reverse. So the firewall covers
 /// all the rest, traffic is steered into the tunnel only once it has somewhere to go, and the host
@@ -46,6 +49,13 @@ pub(crate) enum Item {
     Route {
         table: u32,
         prefix: IpNet,
+    },
+    /// An IPv4 route in the table of a protected tunnel. The kernel takes a new route's gateway to be
+    /// in the tunnel only if that is one of the tunnel's own networks, which have a source.
+    Steer {
+        table: u32,
+        prefix: IpNet,
+        source: Option<IpAddr>,
     },
     Rule(Rule),
     Sysctl(Sysctl),
@@ -156,7 +166,10 @@ impl Item {
 
     /// Whether the kernel drops it along with the device.
     pub(crate) fn goes_with_device(&self) -> bool {
-        matches!(self, Self::DeviceUp { .. } | Self::Address(_) | Self::Route { .. })
+        matches!(
+            self,
+            Self::DeviceUp { .. } | Self::Address(_) | Self::Route { .. } | Self::Steer { .. }
+        )
     }
 
     pub(crate) fn outlasts_reboot(&self) -> bool {
@@ -165,7 +178,7 @@ impl Item {
 
     /// Whether there can be as many of its kind as there are prefixes.
     pub(crate) fn is_numerous(&self) -> bool {
-        matches!(self, Self::Route { .. } | Self::Unreachable { .. })
+        matches!(self, Self::Route { .. } | Self::Steer { .. } | Self::Unreachable { .. })
     }
 
     /// Its kind, for a message.
@@ -175,7 +188,7 @@ impl Item {
             Self::DeviceUp { .. } => "the device's state",
             Self::Address(_) => "addresses",
             Self::Unreachable { .. } | Self::Bypass { .. } => "routes",
-            Self::Throw { .. } | Self::Route { .. } => "routes",
+            Self::Throw { .. } | Self::Route { .. } | Self::Steer { .. } => "routes",
             Self::Rule(_) => "policy rules",
             Self::Sysctl(_) => "sysctls",
             Self::Dns(_) => "DNS settings",

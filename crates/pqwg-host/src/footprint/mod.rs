@@ -47,6 +47,8 @@ pub(crate) struct Numbers {
     pub(crate) table: u32,
     /// That of our first policy rule.
     pub(crate) priority: u32,
+    /// The rules of an interface come before those of all with a lower rank.
+    pub(crate) rank: u32,
 }
 
 /// What a plan means for the user.

@@ -53,7 +53,7 @@ fn decode_line(name: &str, kind: &str, values: &[&str], footprint: &mut Footprin
         ("name-server", [address]) => notes.name_servers.push(address.parse().ok()?),
         ("firewall", [program, mark, kill_switch, _, guarded, ..]) => {
             let mark = mark.parse().ok()?;
-            plan.numbers = Some(Numbers { mark, table: mark, priority: u32::MAX });
+            plan.numbers = Some(Numbers { mark, table: mark, priority: u32::MAX, rank: 0 });
             if kill_switch.parse().ok()? {
                 plan.effect.protection = Protection::All;
             }

@@ -18,6 +18,10 @@ pub enum Leave {
     Protection,
 }
 
+pub(super) fn run_hooks(name: &str, key: &str, commands: &[String]) {
+    hooks(name, key, commands).filter_map(Result::err).for_each(|error| log::warn!("{error}"));
+}
+
 impl Host {
     /// [`Self::lock`], also where the daemon was stopped in the middle of a repair.
     pub fn lock_for_down(name: &str) -> Result<Self, Error> {
@@ -48,10 +52,8 @@ impl Host {
     pub fn down(&mut self, file: &InterfaceConfig, leave: Leave) -> Result<(), Error> {
         let name = &self.name.clone();
         let has_run_hooks = self.current.as_ref().is_none_or(|it| it.notes.has_run_hooks);
-        let run_each = |key, commands| {
-            let ran = hooks(name, key, if has_run_hooks { commands } else { &[] });
-            ran.filter_map(Result::err).for_each(|error| log::warn!("{error}"));
-        };
+        let run_each =
+            |key, commands| run_hooks(name, key, if has_run_hooks { commands } else { &[] });
         run_each("PreDown", &file.pre_down[..]);
         daemon::stop(name)?;
         self.drop_nat_hooks_table(file);

@@ -70,6 +70,7 @@ fn words(needs: Option<&Needs>, plan: &Plan) -> BTreeSet<String> {
         Item::DeviceUp { mtu } => vec![format!("MTU {mtu}")],
         Item::Address(address) => vec![format!("address {address}")],
         Item::Route { table, prefix } if is_usual(*table) => vec![format!("route {prefix}")],
+        Item::Steer { prefix, .. } => vec![format!("route {prefix}")],
         Item::Route { table, prefix } => vec![format!("route {prefix} in table {table}")],
         Item::Dns(dns) => {
             let servers = dns.servers.iter().map(|server| format!("name server {server}"));

@@ -113,10 +113,11 @@ impl Host {
                 }
                 Ok(())
             })?;
+            // The daemon reads these notes to know whom to ask for a name.
+            self.note(|notes| wish.note_names(notes))?;
             Ok(client.apply(&narrow(whole))?)
         };
         let Err(error) = attempt() else {
-            self.note(|notes| wish.note_names(notes))?;
             if self
                 .current
                 .as_ref()
@@ -126,6 +127,7 @@ impl Host {
             }
             return names::seed(client, config, &wish.found.carriers);
         };
+        let _ = self.note(|notes| *notes = old.notes.clone());
         let rolled_back = (old.needs.map_or(Ok(()), |needs| self.converge(needs, Stage::Run)))
             .and_then(|()| Ok(old_marks.iter().try_for_each(|marks| client.apply(marks))?));
         match rolled_back {

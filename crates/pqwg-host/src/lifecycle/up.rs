@@ -9,7 +9,7 @@ use pqwg_config::config::Config;
 use pqwg_edit::Baseline;
 
 use super::reload::with_running_keys;
-use super::{Wish, daemon, has_foreign_device, hooks, request, warn_if_blocked};
+use super::{Wish, daemon, down, has_foreign_device, hooks, request, warn_if_blocked};
 use crate::error::Doing;
 use crate::footprint::{Footprint, Protection, Stage};
 use crate::journal::Errand;
@@ -96,6 +96,14 @@ impl Host {
         }
         self.drop_nat_hooks_table(&config.interface);
         self.guard(wish.needs.clone())?;
+        if self.current.as_ref().is_some_and(|it| {
+            it.notes.has_run_hooks && it.plan.effect.protection != Protection::None
+        }) {
+            // After a crash, a hook that fails for being run twice would keep the host blocked.
+            down::run_hooks(name, "PreDown", &config.interface.pre_down);
+            down::run_hooks(name, "PostDown", &config.interface.post_down);
+            self.note(|notes| notes.has_run_hooks = false)?;
+        }
         if let Some(current) = self.current.as_ref().filter(|_| !asks_first) {
             wish.find_peers(config, current);
         }

@@ -28,7 +28,9 @@ pub(crate) fn apply(name: &str, Step { verb, items }: &Step<'_>) -> Result<(), E
         Some(item) if item.goes_with_device() && device.is_none() => {
             return if verb == Verb::Add { Err(Error::NoDevice(name.into())) } else { Ok(()) };
         }
-        Some(Item::Route { .. } | Item::Unreachable { .. } | Item::Throw { .. }) => {
+        Some(
+            Item::Route { .. } | Item::Steer { .. } | Item::Unreachable { .. } | Item::Throw { .. },
+        ) => {
             let routes: Vec<_> = items.iter().filter_map(|item| Route::of(item, device)).collect();
             return netlink.change_routes(verb, &routes).or_else(|refusal| {
                 let prefix = routes.get(refusal.index).map(|route| format!(" to {}", route.prefix));

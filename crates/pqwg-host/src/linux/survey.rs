@@ -10,15 +10,14 @@ use pqwg_config::config::{Forward, KillSwitch, Table};
 use super::netlink::{Netlink, Route, Routes, SeenRule};
 use super::plan::{Facts, Filter, Ipv6, LEVELS, Link, TunnelRoute};
 use super::{dns, gates, nft, sysctl};
-use crate::footprint::{Action, DnsManager, Item, MAIN_TABLE, Numbers, Plan};
+use crate::footprint::{Action, DnsManager, Item, LOCAL_TABLE, MAIN_TABLE, Numbers, Plan};
 use crate::journal::Journal;
-use crate::needs::Needs;
+use crate::needs::{Needs, is_single};
 use crate::tool;
 
 const FIRST_MARK: u32 = 51820;
 /// After the rule for VRFs, and ahead of those that network managers and other tunnels add later.
 const LAST_PRIORITY: u32 = 2000;
-const LOCAL_TABLE: u32 = 255;
 
 pub(super) fn survey(needs: &Needs, current: &Plan) -> io::Result<Facts> {
     let netlink = Netlink::open()?;
@@ -29,11 +28,32 @@ pub(super) fn survey(needs: &Needs, current: &Plan) -> io::Result<Facts> {
     let mut links = netlink.links()?;
     let own = links.extract_if(|_, link| link.name == needs.name).count();
     let mut tunnel_routes = Vec::new();
+    // A table that its owner keeps for some sources or marks must not become everyone's.
+    let is_open_to_all = |wanted: u32| {
+        wanted == MAIN_TABLE
+            || rules.iter().filter(|seen| !seen.is_kernels || !seen.has_owner).any(
+                |SeenRule { rule, .. }| {
+                    matches!(rule.action, Action::Lookup { table, .. } if table == wanted)
+                        && (rule.from.is_none()
+                            && rule.arrived_by.is_none()
+                            && rule.mark.is_some() == rule.is_inverted)
+                },
+            )
+    };
     // A hub that routes only its own networks yields to none, and a router's table takes long to read.
     if needs.prefixes.iter().next().is_some() || needs.kill_switch == KillSwitch::On {
         netlink.routes(Routes::All, |route| {
-            tunnel_routes.extend(note_route(route, &mut links, &neighbours));
+            if is_open_to_all(route.table)
+                || neighbours.iter().any(|it| owns_table(&it.1, route.table))
+            {
+                tunnel_routes.extend(note_route(route, &mut links, &neighbours));
+            }
         })?;
+        // A guest's device leads nowhere else.
+        let is_uplink = |device: &str| {
+            links.values().any(|it| it.name == device && !it.is_tunnel && !it.gateways.is_empty())
+        };
+        tunnel_routes.retain(|route| !is_uplink(&route.device));
     }
     tunnel_routes.sort();
     let mut links: Vec<_> = links.into_values().collect();
@@ -67,6 +87,13 @@ pub(super) fn survey(needs: &Needs, current: &Plan) -> io::Result<Facts> {
         },
         filter,
         has_port_rules: rules.iter().any(|seen| seen.has_owner),
+        is_local_first: [false, true].into_iter().all(|ipv6| {
+            let of_family =
+                || rules.iter().map(|seen| &seen.rule).filter(move |rule| rule.ipv6 == ipv6);
+            let local = Action::Lookup { table: LOCAL_TABLE, longer_than: None };
+            of_family().next().is_none()
+                || of_family().any(|it| it.action == local && it.priority < numbers.priority)
+        }),
         sysctls,
         claimed: claimed.collect(),
         can_set_sysctls: sysctl::is_writable(),
@@ -85,6 +112,10 @@ pub(super) fn survey(needs: &Needs, current: &Plan) -> io::Result<Facts> {
     })
 }
 
+fn owns_table(plan: &Plan, table: u32) -> bool {
+    plan.numbers.is_some_and(|numbers| numbers.table == table)
+}
+
 /// Notes a link's gateway, or gives the route if it is another tunnel's.
 fn note_route(
     route: &Route,
@@ -92,17 +123,18 @@ fn note_route(
     neighbours: &[(String, Plan)],
 ) -> Option<TunnelRoute> {
     let Route { table, prefix, .. } = *route;
-    let owns_table = |plan: &Plan| plan.numbers.is_some_and(|numbers| numbers.table == table);
     // A neighbour's prefixes stay its own while its daemon is gone.
-    if let Some((name, _)) = neighbours.iter().find(|(_, plan)| owns_table(plan)) {
+    if let Some((name, _)) = neighbours.iter().find(|(_, plan)| owns_table(plan, table)) {
         return Some(TunnelRoute { prefix, table, device: name.clone() });
     }
     let link = links.get_mut(&route.device?).filter(|_| table != LOCAL_TABLE)?;
     if prefix.prefix_len() == 0 && table == MAIN_TABLE {
         link.gateways.extend(route.gateway);
+        link.has_only_guests = false;
     }
     let is_link_local = matches!(prefix, IpNet::V6(it) if it.addr().is_unicast_link_local());
-    (link.is_tunnel && !is_link_local).then(|| TunnelRoute {
+    let is_guest = link.networks.is_empty() && route.gateway.is_none() && is_single(&prefix);
+    ((link.is_tunnel || is_guest) && !is_link_local).then(|| TunnelRoute {
         prefix,
         table,
         device: link.name.clone(),
@@ -152,16 +184,16 @@ fn numbers(
         !is_ours(seen) && !is_local(seen) && !current.items.contains(&Item::Rule(seen.rule.clone()))
     });
     let first = foreign.map(|seen| seen.rule.priority).fold(LAST_PRIORITY, u32::min);
+    let next_rank = || taken.iter().map(|other| other.rank + 1).max().unwrap_or(0);
+    let rank = current.numbers.map_or_else(next_rank, |numbers| numbers.rank);
     // A rule ahead of ours could lead past the tunnel, so ours move when one appears.
-    let priority = match current.numbers {
-        Some(Numbers { priority, .. })
-            if priority < first || (first <= LEVELS && priority < LAST_PRIORITY) =>
-        {
-            priority
-        }
-        _ => taken.iter().map(|it| it.priority).fold(first, u32::min).saturating_sub(LEVELS).max(1),
+    let latest = first.checked_sub(LEVELS * (rank + 1)).filter(|&priority| priority > 0);
+    let ahead_of_neighbours = || taken.iter().map(|it| it.priority.saturating_sub(LEVELS)).min();
+    let priority = match current.numbers.filter(|it| it.priority < LAST_PRIORITY) {
+        Some(numbers) => latest.map_or(numbers.priority, |latest| latest.min(numbers.priority)),
+        None => latest.into_iter().chain(ahead_of_neighbours()).min().unwrap_or(0).max(1),
     };
-    Ok(Numbers { mark: needs.fwmark.unwrap_or(table), table, priority })
+    Ok(Numbers { mark: needs.fwmark.unwrap_or(table), table, priority, rank })
 }
 
 fn rt_tables() -> String {

@@ -99,14 +99,20 @@ impl Netlink {
             Some((index, Link { name: entry.interface_name, ..Link::default() }))
         }))
         .collect();
+        let mut wired = Vec::new();
         self.query(Message::GetLink(LinkMessage::default()), NLM_F_DUMP, |message| {
             let Message::NewLink(found) = message else { return };
             let link = links.entry(found.header.index).or_default();
+            let (mut bridge, mut is_guest) = (None, false);
             for attribute in found.attributes {
                 match attribute {
+                    LinkAttribute::Controller(index) => bridge = Some(index),
                     LinkAttribute::IfName(name) => link.name = name,
                     LinkAttribute::LinkInfo(infos) => {
                         link.is_bridge = infos.contains(&LinkInfo::Kind(InfoKind::Bridge));
+                        is_guest = [InfoKind::Veth, InfoKind::Tun, InfoKind::Dummy]
+                            .into_iter()
+                            .any(|kind| infos.contains(&LinkInfo::Kind(kind)));
                         // A tap device is as often a guest's link, and is treated as one.
                         let is_tun = found.header.flags.contains(LinkFlags::Pointopoint)
                             && infos.contains(&LinkInfo::Kind(InfoKind::Tun));
@@ -115,13 +121,18 @@ impl Netlink {
                     _ => {}
                 }
             }
+            wired.extend(bridge.filter(|_| !is_guest));
             if found.header.flags.contains(LinkFlags::Loopback) {
                 links.remove(&found.header.index);
             }
         })?;
+        for (index, link) in &mut links {
+            link.has_only_guests = link.is_bridge && !wired.contains(index);
+        }
         for Address { device, network, .. } in self.addresses()? {
             let network = match network {
                 IpNet::V6(own) if own.addr().is_unicast_link_local() => continue,
+                IpNet::V4(own) if own.addr().is_link_local() => continue,
                 // DHCPv6 gives a single address, and the router tells of its network.
                 IpNet::V6(own) if own.prefix_len() == 128 => IpNet::new_assert(network.addr(), 64),
                 _ => network,

@@ -24,6 +24,9 @@ pub(in crate::linux) struct Route {
     pub(in crate::linux) device: Option<u32>,
     pub(in crate::linux) gateway: Option<IpAddr>,
     kind: Kind,
+    /// Whether it has link scope, which only IPv4 knows.
+    is_on_link: bool,
+    source: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,12 +47,17 @@ impl Route {
     /// The route that an item stands for, if it is one.
     pub(in crate::linux) fn of(item: &Item, device: Option<u32>) -> Option<Self> {
         let (kind, table, prefix, device) = match *item {
-            Item::Route { table, prefix } => (Kind::Unicast, table, prefix, device),
+            Item::Route { table, prefix } | Item::Steer { table, prefix, .. } => {
+                (Kind::Unicast, table, prefix, device)
+            }
             Item::Unreachable { table, prefix } => (Kind::Unreachable, table, prefix, None),
             Item::Throw { table, prefix } => (Kind::Throw, table, prefix, None),
             _ => return None,
         };
-        Some(Self { table, prefix, device, gateway: None, kind })
+        let source = if let Item::Steer { source, .. } = *item { source } else { None };
+        let is_on_link =
+            source.is_some() || (matches!(item, Item::Route { .. }) && !is_ipv6(&prefix));
+        Some(Self { table, prefix, device, gateway: None, kind, is_on_link, source })
     }
 
     fn read(message: &RouteMessage) -> Option<Self> {
@@ -65,8 +73,10 @@ impl Route {
             _ => None,
         };
         let prefix = EVERYTHING[usize::from(message.header.address_family == family(true))];
+        let (table, is_on_link) =
+            (message.header.table.into(), message.header.scope == RouteScope::Link);
         let mut route =
-            Self { table: message.header.table.into(), prefix, device: None, gateway: None, kind };
+            Self { table, prefix, device: None, gateway: None, kind, is_on_link, source: None };
         for attribute in &message.attributes {
             match attribute {
                 RouteAttribute::Table(table) => route.table = *table,
@@ -74,6 +84,7 @@ impl Route {
                     route.device = Some(*device)
                 }
                 RouteAttribute::Gateway(gateway) => route.gateway = ip(gateway),
+                RouteAttribute::PrefSource(source) => route.source = ip(source),
                 RouteAttribute::Destination(address) => {
                     route.prefix =
                         IpNet::new(ip(address)?, message.header.destination_prefix_length).ok()?;
@@ -101,13 +112,15 @@ impl Route {
             RouteAttribute::Table(self.table),
         ];
         message.attributes.extend(device.map(RouteAttribute::Oif));
+        message
+            .attributes
+            .extend(self.source.map(|source| RouteAttribute::PrefSource(source.into())));
+        header.scope = if self.is_on_link { RouteScope::Link } else { RouteScope::Universe };
         if verb == Verb::Remove {
-            (header.protocol, header.scope) = (RouteProtocol::Unspec, RouteScope::NoWhere);
+            header.protocol = RouteProtocol::Unspec;
             return Message::DelRoute(message);
         }
-        // The kernel looks for a new route's gateway among routes of link scope, and must not find
-        // ours. systemd-networkd removes routes with no device unless they are the kernel's.
-        header.scope = RouteScope::Universe;
+        // systemd-networkd removes routes with no device unless they are the kernel's.
         header.protocol =
             if self.device.is_some() { RouteProtocol::Boot } else { RouteProtocol::Kernel };
         if self.kind == Kind::Unreachable {

@@ -50,7 +50,7 @@ pub(super) enum Kind {
     Link,
     /// Gets only the answers to what it has sent through the tunnel.
     Guest,
-    /// Open to all.
+    /// Open to all: another tunnel, or a bridge of the host's own guests.
     Tunnel,
 }
 
@@ -178,7 +178,7 @@ fn local_networks(host: &Facts) -> BTreeSet<Local> {
         device: device.clone(),
     };
     let on_links = host.links.iter().flat_map(|link| {
-        let kind = if link.is_tunnel { Kind::Tunnel } else { Kind::Link };
+        let kind = if link.is_tunnel || link.has_only_guests { Kind::Tunnel } else { Kind::Link };
         link.networks.iter().map(move |&network| local(kind, network, MAIN_TABLE, &link.name))
     });
     // Another tunnel's wide routes are no local network, and the order of the rules decides them.

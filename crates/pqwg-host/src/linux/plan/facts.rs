@@ -18,7 +18,7 @@ pub(in crate::linux) struct Facts {
     pub(in crate::linux) ipv6: Ipv6,
     /// All other devices but loopback.
     pub(in crate::linux) links: Vec<Link>,
-    /// What other tunnels carry.
+    /// What other tunnels carry, and guests that have a route in place of a network.
     pub(in crate::linux) tunnel_routes: Vec<TunnelRoute>,
     /// The plans of this host's other pqwg interfaces, by name.
     pub(in crate::linux) neighbours: Vec<(String, Plan)>,
@@ -27,6 +27,8 @@ pub(in crate::linux) struct Facts {
     pub(in crate::linux) filter: Option<Filter>,
     /// Whether policy rules can match protocols and ports, as from Linux 4.17.
     pub(in crate::linux) has_port_rules: bool,
+    /// Whether the host's own addresses are looked up before our rules, as they are by default.
+    pub(in crate::linux) is_local_first: bool,
     /// The present values, by their paths below /proc/sys/net.
     pub(in crate::linux) sysctls: BTreeMap<String, u32>,
     /// Those that this interface or a neighbour has set.
@@ -60,6 +62,8 @@ pub(in crate::linux) enum Filter {
 pub(in crate::linux) struct Link {
     pub(in crate::linux) name: String,
     pub(in crate::linux) is_bridge: bool,
+    /// A bridge with no gateway, and no port that leaves the machine.
+    pub(in crate::linux) has_only_guests: bool,
     pub(in crate::linux) is_tunnel: bool,
     /// The networks in which it has addresses, but for link-local ones.
     pub(in crate::linux) networks: Vec<IpNet>,

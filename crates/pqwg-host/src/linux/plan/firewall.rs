@@ -53,7 +53,7 @@ fn ip(ipv6: bool) -> &'static str {
     if ipv6 { "ip6" } else { "ip" }
 }
 
-fn family(ipv6: bool) -> &'static str {
+pub(super) fn family(ipv6: bool) -> &'static str {
     if ipv6 { "meta nfproto ipv6" } else { "meta nfproto ipv4" }
 }
 

@@ -7,10 +7,10 @@
 
 use pqwg_config::config::Forward;
 
-use super::firewall::{chain, devices, matches, then};
+use super::firewall::{chain, devices, family, matches, then};
 use super::rules::widest;
-use super::{Facts, Ipv6};
-use crate::footprint::{Action, Gate, Item, Rule, Wall};
+use super::{Facts, Ipv6, Link};
+use crate::footprint::{Action, Gate, Item, Rule, Sysctl, Wall};
 use crate::needs::Needs;
 use crate::prefixes::{ON_EVERY_LINK, SITES, is_ipv6, is_private};
 
@@ -35,35 +35,53 @@ fn has_device_switch(value: impl Fn(&str) -> Option<u32>) -> bool {
     value("ipv6/conf/all/force_forwarding").is_some()
 }
 
+fn switch(host: &Facts, ipv6: bool, device: &str) -> String {
+    match ipv6 {
+        false => format!("ipv4/conf/{device}/forwarding"),
+        true if has_device_switch(|key| host.sysctls.get(key).copied()) => {
+            format!("ipv6/conf/{device}/force_forwarding")
+        }
+        true => ALL_IPV6.into(),
+    }
+}
+
+/// The other devices that forward only because of us, each with the setting that makes it.
+fn opened(host: &Facts, ipv6: bool) -> Vec<(&String, Sysctl)> {
+    let is_for_all = switch(host, ipv6, "") == ALL_IPV6;
+    let is_used = |link: &&Link| {
+        is_for_all || link.is_tunnel || link.networks.iter().any(|it| is_ipv6(it) == ipv6)
+    };
+    // A neighbour that forwards has limits of its own.
+    let links = host
+        .links
+        .iter()
+        .filter(is_used)
+        .filter(|link| !forwarding_neighbours(host).any(|it| *it == link.name));
+    let links = links.filter(|_| !is_taken_over(ipv6, |key| host.sysctls.get(key).copied()));
+    links
+        .filter_map(|link| Some((&link.name, host.setting(&switch(host, ipv6, &link.name), 1)?)))
+        .collect()
+}
+
+fn forwarding_neighbours(host: &Facts) -> impl Iterator<Item = &String> {
+    host.neighbours.iter().filter(|(_, plan)| plan.effect.forwards).map(|(name, _)| name)
+}
+
 /// `shared_table` has the tunnel's routes, unless they have a table and rules of their own.
 pub(super) fn items(needs: &Needs, host: &Facts, shared_table: Option<u32>) -> Vec<Item> {
     let value = |key: &str| host.sysctls.get(key).copied();
     let mut items = Vec::new();
     for ipv6 in families(needs, host) {
-        let key = |device: &str| match ipv6 {
-            false => format!("ipv4/conf/{device}/forwarding"),
-            true if has_device_switch(value) => format!("ipv6/conf/{device}/force_forwarding"),
-            true => ALL_IPV6.into(),
-        };
+        let key = |device: &str| switch(host, ipv6, device);
         if is_taken_over(ipv6, value) {
             items.extend(host.setting(&key(&needs.name), 1).filter(|_| !ipv6).map(Item::Sysctl));
             continue;
         }
         items.extend(host.setting(&key(&needs.name), 1).map(Item::Sysctl));
-        let is_used =
-            |networks: &[_]| key("") == ALL_IPV6 || networks.iter().any(|it| is_ipv6(it) == ipv6);
         let rule = Rule { priority: FENCE, ipv6, action: Action::Blackhole, ..Rule::default() };
-        for link in host.links.iter().filter(|link| link.is_tunnel || is_used(&link.networks)) {
-            // A neighbour that forwards has limits of its own.
-            if host.neighbours.iter().any(|(name, plan)| *name == link.name && plan.effect.forwards)
-            {
-                continue;
-            }
-            if let Some(switch) = host.setting(&key(&link.name), 1) {
-                items.push(Item::Sysctl(switch));
-                items
-                    .push(Item::Rule(Rule { arrived_by: Some(link.name.clone()), ..rule.clone() }));
-            }
+        for (device, switch) in opened(host, ipv6) {
+            items.push(Item::Sysctl(switch));
+            items.push(Item::Rule(Rule { arrived_by: Some(device.clone()), ..rule.clone() }));
         }
         if let Some(table) = shared_table {
             let prefixes = needs.prefixes.iter().chain(needs.networks());
@@ -118,6 +136,24 @@ pub(super) fn chains(needs: &Needs, host: &Facts) -> String {
         outward
             .extend(then(matches("saddr", needs.networks()), "fib saddr type != local masquerade"));
     }
-    chain("inward", "filter hook forward priority 0", &inward)
+    // Other tunnels' policy rules come before our fence.
+    let mut fence = Vec::new();
+    let ours =
+        devices([&needs.name].into_iter().chain(forwarding_neighbours(host))).unwrap_or_default();
+    for ipv6 in families(needs, host) {
+        let opened = opened(host, ipv6);
+        let bridges = host
+            .links
+            .iter()
+            .filter(|it| it.is_bridge && opened.iter().any(|open| *open.0 == it.name));
+        let bridges = bridges.filter_map(|bridge| devices([&bridge.name]));
+        fence.extend(bridges.map(|bridge| format!("iifname {bridge} oifname {bridge} accept")));
+        let opened = devices(opened.iter().map(|&(device, _)| device));
+        fence.extend(
+            opened.map(|it| format!("{} iifname {it} oifname != {ours} drop", family(ipv6))),
+        );
+    }
+    chain("fence", "filter hook forward priority 0", &fence)
+        + &chain("inward", "filter hook forward priority 0", &inward)
         + &chain("outward", "nat hook postrouting priority 100", &outward)
 }

@@ -8,6 +8,9 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use exceptions::Policy;
 pub(super) use facts::{Facts, Filter, Ipv6, Link, TunnelRoute};
 use ipnet::IpNet;
@@ -16,7 +19,7 @@ pub(super) use rules::LEVELS;
 
 use crate::Error;
 use crate::footprint::{Effect, Item, MAIN_TABLE, Plan, Protection, Stage, Sysctl};
-use crate::needs::Needs;
+use crate::needs::{Needs, network_of};
 use crate::prefixes::{Prefixes, is_ipv6, is_private};
 
 const SOURCE_MARKS: &str = "ipv4/conf/all/src_valid_mark";
@@ -42,7 +45,9 @@ pub(super) fn refuse(needs: &Needs, host: &Facts) -> Result<(), Error> {
         return Ok(());
     }
     let is_full = needs.table == Table::Auto && needs.routed().is_full(false);
-    if let Some(unset) = host.setting(SOURCE_MARKS, 1).filter(|_| is_full) {
+    if let Some(unset) =
+        host.setting(SOURCE_MARKS, 1).filter(|_| is_full && host.filters_paths(STRICT))
+    {
         return Err(Error::ReadOnlySysctl("a full tunnel", unset.to_string()));
     }
     let mut families = forward::families(needs, host).filter(|_| needs.forward != Forward::Off);
@@ -78,13 +83,18 @@ pub(super) fn plan(needs: &Needs, host: &Facts, stage: Stage) -> Plan {
             let table = host.numbers.table;
             let taken =
                 policy.taken.outermost().filter(|it| !is_ipv6(it) || host.ipv6 != Ipv6::Absent);
+            let own = own_routes(needs, &policy.taken);
             for prefix in taken {
                 items.push(Item::Unreachable { table, prefix });
-                items.extend(
-                    (has_device && can_route(needs, host, prefix))
-                        .then_some(Item::Route { table, prefix }),
-                );
+                if has_device && can_route(needs, host, prefix) && !own.contains_key(&prefix) {
+                    items.push(match is_ipv6(&prefix) {
+                        true => Item::Route { table, prefix },
+                        false => Item::Steer { table, prefix, source: None },
+                    });
+                }
             }
+            let own = own.into_iter().filter(|_| has_device);
+            items.extend(own.map(|(prefix, own)| Item::Steer { table, prefix, source: Some(own) }));
             let rules =
                 host.families().flat_map(|ipv6| rules::protected(needs, host, policy, ipv6));
             items.extend(rules.map(Item::Rule));
@@ -149,6 +159,19 @@ pub(super) fn plan(needs: &Needs, host: &Facts, stage: Stage) -> Plan {
     Plan { stage, numbers, effect, items: items.into_iter().collect() }
 }
 
+/// The tunnel's own IPv4 networks, as far as it routes them, each with our address in it.
+fn own_routes(needs: &Needs, taken: &Prefixes) -> BTreeMap<IpNet, IpAddr> {
+    let mut routes = BTreeMap::new();
+    // Of two addresses in one network, the first is the source.
+    for own in needs.addresses.iter().rev().filter(|own| !is_ipv6(own)) {
+        let network = network_of(own);
+        let whole = taken.around(network).map(|_| network);
+        let parts = taken.within(network).iter().copied().filter(|_| whole.is_none());
+        routes.extend(whole.into_iter().chain(parts).map(|prefix| (prefix, own.addr())));
+    }
+    routes
+}
+
 fn can_route(needs: &Needs, host: &Facts, prefix: IpNet) -> bool {
     !is_ipv6(&prefix) || (host.ipv6 == Ipv6::On && needs.device_mtu() >= 1280)
 }
@@ -204,7 +227,7 @@ fn sysctls(host: &Facts, is_full: bool, answers: bool) -> impl Iterator<Item = S
 
 /// Says why, if the tunnel leaves the host with no name server that it can ask.
 fn no_lookups(needs: &Needs, host: &Facts, policy: &Policy) -> Option<String> {
-    let is_lost = |server: &std::net::IpAddr| {
+    let is_lost = |server: &IpAddr| {
         let is_in = |prefix: &IpNet| prefix.contains(server);
         let is_local =
             server.is_ipv6() || host.links.iter().any(|link| link.networks.iter().any(is_in));

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::Facts;
 use super::exceptions::{Kind, Policy};
-use crate::footprint::{Action, MAIN_TABLE, Numbers, Rule};
+use crate::footprint::{Action, LOCAL_TABLE, MAIN_TABLE, Numbers, Rule};
 use crate::needs::Needs;
 use crate::prefixes::{is_ipv6, v6};
 
@@ -38,7 +38,7 @@ enum Level {
 
 /// The rules of `KillSwitch = auto` or `true`, for one family.
 pub(super) fn protected(needs: &Needs, host: &Facts, policy: &Policy, ipv6: bool) -> Vec<Rule> {
-    let Numbers { mark, table, priority } = host.numbers;
+    let Numbers { mark, table, priority, .. } = host.numbers;
     let at = |level: Level, action| Rule {
         priority: priority + level as u32,
         ipv6,
@@ -70,6 +70,8 @@ pub(super) fn protected(needs: &Needs, host: &Facts, policy: &Policy, ipv6: bool
         at(Level::End, Action::Nothing),
     ]);
 
+    let local = Action::Lookup { table: LOCAL_TABLE, longer_than: None };
+    rules.extend((!host.is_local_first).then(|| at(Level::Open, local)));
     for &(local, remote) in policy.sessions.iter().filter(|(local, _)| local.is_ipv6() == ipv6) {
         let connection = match host.has_port_rules {
             true => own_packets(TCP, local.port(), remote.port()),
@@ -129,7 +131,7 @@ pub(super) fn protected(needs: &Needs, host: &Facts, policy: &Policy, ipv6: bool
 
 /// With `KillSwitch = false`, as wg-quick has them: any route but a default one comes first.
 pub(super) fn unprotected(numbers: Numbers, ipv6: bool) -> [Rule; 2] {
-    let Numbers { mark, table, priority } = numbers;
+    let Numbers { mark, table, priority, .. } = numbers;
     let main = Action::Lookup { table: MAIN_TABLE, longer_than: Some(0) };
     let rule = Rule { priority, ipv6, action: main, ..Rule::default() };
     let action = Action::Lookup { table, longer_than: None };

@@ -24,7 +24,7 @@ fn laptop(lan: &str, gateway: &str) -> Facts {
     }
     sysctls.extend(["all", "default"].map(|device| format!("ipv6/conf/{device}/forwarding")));
     Facts {
-        numbers: Numbers { mark: TABLE, table: TABLE, priority: 100 },
+        numbers: Numbers { mark: TABLE, table: TABLE, priority: 100, rank: 0 },
         has_device: true,
         ipv6: Ipv6::On,
         links: vec![link("docker0", "172.17.0.0/16", None), link("eth0", lan, Some(gateway))],
@@ -33,6 +33,7 @@ fn laptop(lan: &str, gateway: &str) -> Facts {
         named_table: None,
         filter: Some(Filter::Nft),
         has_port_rules: true,
+        is_local_first: true,
         sysctls: sysctls.into_iter().map(|key| (key, 0)).collect(),
         claimed: Vec::new(),
         can_set_sysctls: true,
@@ -80,7 +81,9 @@ fn way_with(plan: &Plan, address: &str, port: u16, main_length: u8) -> Way {
             Action::Unreachable | Action::Blackhole => return Nowhere,
             Action::Lookup { table: TABLE, .. } => {
                 let mut routes = plan.items.iter().rev().filter_map(|item| match item {
-                    Item::Route { table: TABLE, prefix } => Some((prefix, Tunnel)),
+                    Item::Route { table: TABLE, prefix } | Item::Steer { prefix, .. } => {
+                        Some((prefix, Tunnel))
+                    }
                     Item::Unreachable { table: TABLE, prefix } => Some((prefix, Nowhere)),
                     _ => None,
                 });
@@ -295,7 +298,9 @@ fn each_device_that_is_made_to_forward_is_fenced_and_those_of_others_are_left_al
 fn what_the_host_lacks_is_refused() {
     let refusal =
         |interface, host: &Facts| refuse(&needs(interface, "AllowedIPs = 0.0.0.0/0"), host).err();
-    let read_only = Facts { can_set_sysctls: false, ..home() };
+    let mut read_only = Facts { can_set_sysctls: false, ..home() };
+    assert!(refusal("", &read_only).is_none());
+    read_only.sysctls.insert("ipv4/conf/eth0/rp_filter".into(), 1);
     let bare = Facts { filter: None, ..home() };
     assert!(refusal("", &bare).is_none() && refusal("Table = off", &read_only).is_none());
     assert!(matches!(refusal("", &read_only), Some(Error::ReadOnlySysctl("a full tunnel", _))));
