@@ -1,7 +1,7 @@
 //! Any text as a journal, of either format, or as the baseline that is kept beside it.
 #![no_main]
 
-use pqwg_edit::{Baseline};
+use pqwg_edit::Baseline;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);
