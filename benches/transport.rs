@@ -3,7 +3,7 @@
 mod common;
 
 use criterion::{BatchSize, Criterion, Throughput};
-use pqwg_proto::{Arrival, Protocol, Suite, TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};
+use pqwg_proto::{Arrival, Link, Packet, Path, Protocol, Suite, TRANSPORT_OVERHEAD};
 
 use common::{Pair, address, packet};
 
@@ -47,13 +47,31 @@ fn main() {
 }
 
 fn seal(pair: &Pair, packet: &[u8], buffer: &mut [u8]) {
-    let route = pair.devices[0].data_plane().route(packet);
-    let Some(mut sealer) = route.iter().find_map(|route| route.reserve_for(pair.now, BATCH, 0))
-    else {
-        unreachable!("there is no session")
-    };
-    for datagram in buffer.chunks_mut(sealer.sealed_len(packet.len())) {
-        datagram[TRANSPORT_HEADER_LEN..][..packet.len()].copy_from_slice(packet);
-        assert!(sealer.seal(datagram, packet.len()).is_some());
+    let mut rest = Rest(buffer);
+    assert_eq!(pair.devices[0].data_plane().send(pair.now, &Repeated(packet), &mut rest), Ok(()));
+    assert!(rest.0.is_empty());
+}
+
+/// A batch of like packets, as segmentation offload gives it.
+struct Repeated<'a>(&'a [u8]);
+
+/// What is left of the buffer that datagrams are sealed in.
+struct Rest<'a>(&'a mut [u8]);
+
+impl Packet for Repeated<'_> {
+    fn bytes(&self) -> &[u8] {
+        self.0
     }
+
+    fn segments(&self) -> usize {
+        BATCH
+    }
+}
+
+impl Link for Rest<'_> {
+    fn push(&mut self, _: Path, _: u8, len: usize, seal: impl FnOnce(&mut [u8]) -> bool) {
+        assert!(self.0.split_off_mut(..len).is_some_and(seal));
+    }
+
+    fn reject(&mut self, _: Vec<u8>) {}
 }

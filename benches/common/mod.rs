@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use pqwg_proto::{
-    Arrival, ClassicPrivateKey, Device, IpNet, Now, Output, PeerSettings, PrivateKey, Protocol,
-    Received, Transmit,
+    Arrival, ClassicPrivateKey, Device, IpNet, Now, Outgoing, Output, PeerSettings, PrivateKey,
+    Protocol, Received, Transmit,
 };
 
 /// WireGuard's initiation, and InitHello.
@@ -72,7 +72,9 @@ impl Pair {
             self.now.unix += Duration::from_secs(seconds);
         }
         self.packets.clear();
-        assert_eq!(self.devices[0].data_plane().send(self.now, &packet(20)), Ok(None));
+        let mut outgoing = Outgoing::default();
+        let sent = self.devices[0].data_plane().send(self.now, &packet(20), &mut outgoing);
+        assert!(sent.is_ok() && outgoing.transmits.is_empty());
         assert_eq!(self.settle(), [1, 0]);
         assert_eq!(self.packets.len(), 1);
     }

@@ -79,7 +79,10 @@ impl Checker {
                 Event::Arrived(datagram) => self.arrived(host, datagram),
                 Event::Delivered(packet) => self.delivered(net, host, &packet),
                 Event::Established => self.tally.sessions += 1,
-                Event::Trouble(_) | Event::PathChanged | Event::Exported(_) => {}
+                Event::Trouble(_)
+                | Event::PathChanged
+                | Event::Rejected(_)
+                | Event::Exported(_) => {}
             }
         }
         net.hosts.iter().for_each(check_tables);
@@ -208,6 +211,7 @@ fn check_tables(host: &Host) {
         && tables.tasks <= 2048 + 2 * peers + host.threads
         && tables.rate_limited_sources <= 8192
         && tables.staged_bytes <= 1024 * 1420 * peers
+        && tables.queued_bytes <= 6 << 20
         && tables.unjoined_bytes <= 16 * 1420 * peers;
     assert!(bounded, "table bound: {tables:?} with {peers} peers");
 }

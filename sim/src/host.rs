@@ -8,11 +8,10 @@ use std::task::Wake;
 use std::time::Duration;
 
 use pqwg_proto::{
-    ClassicPrivateKey, Device, Now, Outcome, PathSpec, PeerSettings, PrivateKey, Protocol,
-    PublicKey,
+    ClassicPrivateKey, Device, Now, Outcome, Path, PeerSettings, PrivateKey, Protocol, PublicKey,
 };
 
-use crate::Nat;
+use crate::{Nat, Uplink};
 
 /// A host's place in [`Network::hosts`](crate::Network::hosts).
 pub type HostId = usize;
@@ -27,6 +26,8 @@ pub struct Host {
     pub second_address: Option<SocketAddr>,
     /// The router that it is behind.
     pub nat: Option<Nat>,
+    /// Its link, if that has a limited rate.
+    pub uplink: Option<Uplink>,
     /// Its wall clock at virtual time zero.
     pub epoch: Duration,
     /// Its peers, as its config file has them.
@@ -62,7 +63,7 @@ pub struct PeerConfig {
     /// Its endpoint.
     pub endpoint: Option<SocketAddr>,
     /// Its paths, if it has no mere endpoint.
-    pub paths: Vec<PathSpec>,
+    pub paths: Vec<Path>,
     /// Its hub.
     pub via: Option<HostId>,
 }
@@ -77,6 +78,7 @@ impl Host {
             address: (Ipv4Addr::new(192, 0, 2, id as u8 + 1), 51820).into(),
             second_address: None,
             nat: None,
+            uplink: None,
             epoch: Duration::from_secs(1_800_000_000),
             peers: BTreeMap::new(),
             routes: BTreeMap::new(),
@@ -161,7 +163,8 @@ impl Host {
     /// When it next has something to do, given that it is polled only as `Device` asks.
     pub(crate) fn next_activity(&self) -> Option<Duration> {
         let jobs = self.running.iter().map(|&(done_at, _)| done_at);
-        let next = jobs.chain(self.poll_at).chain(self.device.deadline()).min();
+        let next = jobs.chain(self.poll_at).chain(self.device.deadline());
+        let next = next.chain(self.device.data_plane().deadline()).min();
         next.map(|at| at.max(self.asleep_until))
     }
 

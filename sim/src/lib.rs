@@ -6,6 +6,7 @@
 mod checker;
 mod datagram;
 mod host;
+mod load;
 pub mod loss;
 mod mesh;
 mod network;
@@ -13,6 +14,7 @@ mod simulator;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod uplink;
 
 use std::time::Duration;
 
@@ -20,10 +22,12 @@ use pqwg_proto::{Protocol, Suite};
 
 pub use datagram::{Datagram, Kind, repair_mac1};
 pub use host::{Host, HostId, PeerConfig};
+pub use load::{Stream, simulate_load};
 pub use mesh::{HUB, simulate_mesh};
-pub use network::{Event, Network, Path, packet};
+pub use network::{Event, Network, Quality, packet};
 pub use simulator::{Tally, script_from_seed, simulate, simulate_mishaps};
 pub use topology::Nat;
+pub use uplink::Uplink;
 
 /// Classical WireGuard and every suite of this build.
 pub fn protocols() -> impl Iterator<Item = Protocol> + Clone {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pqwg_proto::Protocol;
 
-use crate::{Event, Network, Path, secs};
+use crate::{Event, Network, Quality, secs};
 
 /// Times to connect, from the first packet until the initiator has a session to send it on.
 pub struct Times(Vec<Duration>);
@@ -21,13 +21,13 @@ impl Model {
     /// Connects `trials` times. Each datagram, in either direction, is lost with the chance `loss`.
     pub fn measure(&mut self, round_trip: Duration, loss: f64, trials: usize) -> Times {
         let mut times: Vec<_> = (0..trials)
-            .map(|_| self.connect(Path { latency: round_trip / 2, loss, ..Path::default() }))
+            .map(|_| self.connect(Quality { latency: round_trip / 2, loss, ..Quality::default() }))
             .collect();
         times.sort();
         Times(times)
     }
 
-    fn connect(&mut self, path: Path) -> Duration {
+    fn connect(&mut self, path: Quality) -> Duration {
         let net = &mut self.0;
         let start = net.time;
         net.path = path;

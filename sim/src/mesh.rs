@@ -6,9 +6,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use pqwg_proto::{PathKind, PathSpec, Protocol, Suite};
+use pqwg_proto::{Path, PathKind, Protocol, Suite};
 
-use crate::{Datagram, Event, HostId, Nat, Network, Path, ms, secs};
+use crate::{Datagram, Event, HostId, Nat, Network, Quality, ms, secs};
 
 /// The host that relays.
 pub const HUB: HostId = 0;
@@ -28,7 +28,7 @@ impl Network {
         for member in MEMBERS {
             net.set_paths(HUB, member, &[], None);
             net.configure(HUB, member, |settings| settings.relay = true);
-            net.set_paths(member, HUB, &[PathSpec::Udp(net.hosts[HUB].address)], None);
+            net.set_paths(member, HUB, &[Path::udp(net.hosts[HUB].address)], None);
             net.set_paths(member, 3 - member, &[], Some(HUB));
         }
         net
@@ -99,8 +99,8 @@ impl Mesh {
             own.extend(rng.bool().then_some(Way::SecondAddress));
             own.extend((rng.bool() || narrow == Some(member)).then_some(Way::WebSocket));
             let spec = |way: &Way| match way {
-                Way::FirstAddress => PathSpec::Udp(net.hosts[HUB].address),
-                Way::SecondAddress => PathSpec::Udp(second),
+                Way::FirstAddress => Path::udp(net.hosts[HUB].address),
+                Way::SecondAddress => Path::udp(second),
                 _ => Network::websocket_to(HUB),
             };
             let specs: Vec<_> = own.iter().map(spec).collect();
@@ -154,7 +154,7 @@ impl Mesh {
                 self.narrow = self.rng.bool().then_some(member);
             }
             _ => {
-                self.net.path = Path {
+                self.net.path = Quality {
                     latency: ms(self.pick(&[1, 10, 50, 150])),
                     jitter: ms(self.pick(&[0, 5, 300])),
                     loss: self.pick(&[0.0, 0.05, 0.3]),
@@ -214,7 +214,7 @@ impl Mesh {
 
     /// Ends the loss, and leaves each member at least one way to the hub.
     fn hold_still(&mut self) {
-        self.net.path = Path { latency: self.net.path.latency, ..Path::default() };
+        self.net.path = Quality { latency: self.net.path.latency, ..Quality::default() };
         for member in MEMBERS {
             while self.best_to_hub(member).is_none() {
                 let way = self.pick(&self.ways[&member].clone());

@@ -5,9 +5,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use pqwg_proto::{DropReason, Now, Output, PeerInfo, PeerSettings, Protocol, Transmit, Trouble};
+use pqwg_proto::{
+    DataPlane, DropReason, Now, Outgoing, Output, PeerInfo, PeerSettings, Protocol, Transmit,
+    Trouble,
+};
 
 use crate::topology::WebSocket;
+use crate::uplink::Wire;
 use crate::{Datagram, Host, HostId, PeerConfig};
 
 /// A network whose every random choice follows from one seed.
@@ -17,7 +21,7 @@ pub struct Network {
     /// The machines.
     pub hosts: Vec<Host>,
     /// What happens to each datagram.
-    pub path: Path,
+    pub path: Quality,
     /// Datagrams for which this holds are lost, besides those that the path loses.
     pub lose: Box<dyn FnMut(&Datagram) -> bool>,
     /// All that has happened, with its time and host.
@@ -31,7 +35,7 @@ pub struct Network {
 
 /// The quality of the path between any two hosts.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Path {
+pub struct Quality {
     /// The least time one way.
     pub latency: Duration,
     /// The most time added to it, which reorders datagrams.
@@ -61,6 +65,8 @@ pub enum Event {
     Trouble(Trouble),
     /// It reported that a peer is on another path.
     PathChanged,
+    /// It answered a packet of its own with this ICMP error.
+    Rejected(Vec<u8>),
     /// It published this key.
     Exported(pqwg_proto::PresharedKey),
 }
@@ -93,7 +99,7 @@ impl Network {
         let mut net = Self {
             time: Duration::ZERO,
             hosts: (0..hosts).map(|id| Host::new(id, random_key(&mut rng))).collect(),
-            path: Path { latency: Duration::from_millis(10), ..Path::default() },
+            path: Quality { latency: Duration::from_millis(10), ..Quality::default() },
             lose: Box::new(|_| false),
             log: Vec::new(),
             rng,
@@ -238,11 +244,11 @@ impl Network {
 
     /// Sends any bytes on a host's current session, as a faulty peer might. False if it has none.
     pub fn send_plaintext(&mut self, from: HostId, to: HostId, plaintext: &[u8]) -> bool {
-        let plane = self.hosts[from].device.data_plane().clone();
-        let route = plane.route(&packet(Host::tunnel_address(from), Host::tunnel_address(to), 0));
-        let route = route.unwrap();
-        let Some(mut sealer) = route.reserve_for(self.now(from), 1, 0) else { return false };
-        for transmit in sealer.seal_parts(plaintext) {
+        let (plane, to) = (self.hosts[from].device.data_plane(), Host::tunnel_address(to));
+        let Some(transmits) = plane.seal_unchecked(self.now(from), to, 1, plaintext) else {
+            return false;
+        };
+        for transmit in transmits {
             self.transmit(from, transmit);
         }
         self.answer_bell(from);
@@ -252,11 +258,23 @@ impl Network {
     /// Hands a packet to a host's data plane.
     pub fn offer(&mut self, host: HostId, packet: &[u8]) {
         self.log.push((self.time, host, Event::Offered(packet.to_vec())));
-        if let Ok(Some(transmit)) =
-            self.hosts[host].device.data_plane().send(self.now(host), packet)
-        {
-            self.transmit(host, transmit);
-        }
+        self.drive_data_plane(host, |data, now, wire| _ = data.send(now, packet, wire));
+    }
+
+    /// Does some work on a host's data plane, and then what is due in its queues.
+    fn drive_data_plane(&mut self, host: HostId, work: impl FnOnce(&DataPlane, Now, &mut Wire)) {
+        let (now, this, mut held) = (self.now(host), &mut self.hosts[host], Vec::new());
+        let mut wire =
+            Wire { now: self.time, uplink: this.uplink.as_mut(), outgoing: Outgoing::default() };
+        let data = this.device.data_plane();
+        work(data, now, &mut wire);
+        data.take_held(now, &mut held);
+        data.flush(now, &mut wire);
+        let Outgoing { transmits, errors, .. } = wire.outgoing;
+        let delivered = held.iter().map(|packet| Event::Delivered(packet.bytes(&[]).to_vec()));
+        let events = delivered.chain(errors.into_iter().map(Event::Rejected));
+        self.log.extend(events.map(|event| (self.time, host, event)));
+        transmits.into_iter().for_each(|transmit| self.transmit(host, transmit));
         self.answer_bell(host);
     }
 
@@ -273,7 +291,7 @@ impl Network {
         for packet in packets {
             self.log.push((self.time, host, Event::Delivered(packet.bytes(&buffer).to_vec())));
         }
-        self.answer_bell(host);
+        self.drive_data_plane(host, |_, _, _| {});
     }
 
     /// Lets time pass.
@@ -304,6 +322,9 @@ impl Network {
 
     /// Runs a host's control plane: takes finished jobs, sends what there is, and starts more jobs.
     pub fn poll(&mut self, host: HostId) {
+        if self.hosts[host].device.data_plane().deadline().is_some() {
+            self.drive_data_plane(host, |_, _, _| {});
+        }
         let (time, now) = (self.time, self.now(host));
         let this = &mut self.hosts[host];
         this.poll_at = None;
@@ -351,13 +372,15 @@ impl Network {
 
     fn transmit(&mut self, host: HostId, transmit: Transmit) {
         let datagram = self.departure(host, transmit);
+        let uplink = self.hosts[host].uplink.as_mut();
+        let wait = uplink.map_or(Duration::ZERO, |it| it.take(self.time, datagram.bytes.len()));
         // TCP keeps the order, and mends what is lost.
-        let over_tcp = Path { latency: self.path.latency, ..Path::default() };
+        let over_tcp = Quality { latency: self.path.latency, ..Quality::default() };
         let path = if datagram.is_websocket() { over_tcp } else { self.path };
         let fits = path.max_len.is_none_or(|max_len| datagram.bytes.len() <= max_len);
         if fits && !(self.lose)(&datagram) && self.rng.f64() >= path.loss {
             for _ in 0..=u8::from(self.rng.f64() < path.duplication) {
-                let delay = path.latency + path.jitter.mul_f64(self.rng.f64());
+                let delay = wait + path.latency + path.jitter.mul_f64(self.rng.f64());
                 self.serial += 1;
                 self.in_flight.insert((self.time + delay, self.serial), datagram.clone());
             }

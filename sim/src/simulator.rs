@@ -7,7 +7,9 @@ use std::time::Duration;
 use pqwg_proto::{PeerSettings, PresharedKey, Protocol, Psk, RekeyAfter};
 
 use crate::checker::Checker;
-use crate::{Datagram, Event, Host, HostId, Kind, Network, Path, ms, protocols, repair_mac1, secs};
+use crate::{
+    Datagram, Event, Host, HostId, Kind, Network, Quality, ms, protocols, repair_mac1, secs,
+};
 
 /// 15 s to notice a dead session, 5 s for a hello that was under way, and jitter.
 const HEALING_TIME: Duration = secs(22);
@@ -200,7 +202,7 @@ impl<'a> Simulator<'a> {
     }
 
     fn change_path(&mut self) {
-        self.net.path = Path {
+        self.net.path = Quality {
             latency: ms(self.script.pick(&[0, 5, 10, 50, 250, 1000])),
             jitter: ms(self.script.pick(&[0, 0, 5, 100, 1000, 8000])),
             loss: self.script.pick(&[0.0, 0.0, 0.05, 0.2, 0.5]),
@@ -326,7 +328,8 @@ impl<'a> Simulator<'a> {
 
     /// Mends the network, the clocks and the configs. No core is restarted.
     fn repair(&mut self) {
-        self.net.path = Path { latency: ms(20), max_len: self.net.path.max_len, ..Path::default() };
+        self.net.path =
+            Quality { latency: ms(20), max_len: self.net.path.max_len, ..Quality::default() };
         self.net.lose = Box::new(|_| false);
         for host in &mut self.net.hosts {
             (host.slowness, host.asleep_until) = (Duration::ZERO, Duration::ZERO);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use pqwg_proto::{Arrival, Endpoint, PathSpec, Transmit, WebSocketId};
+use pqwg_proto::{Arrival, Path, Transmit, WebSocketId};
 
 use crate::{Datagram, HostId, Network, secs};
 
@@ -71,8 +71,8 @@ fn websocket_address(host: HostId, connection: usize) -> SocketAddr {
 
 impl Network {
     /// The path that dials `server`.
-    pub fn websocket_to(server: HostId) -> PathSpec {
-        PathSpec::WebSocket(WebSocketId(server as u64))
+    pub fn websocket_to(server: HostId) -> Path {
+        Path::WebSocket(WebSocketId(server as u64))
     }
 
     /// Moves a host to the network behind `nat`.
@@ -87,13 +87,7 @@ impl Network {
     }
 
     /// Replaces the ways to `peer` in the config of `host`.
-    pub fn set_paths(
-        &mut self,
-        host: HostId,
-        peer: HostId,
-        paths: &[PathSpec],
-        via: Option<HostId>,
-    ) {
+    pub fn set_paths(&mut self, host: HostId, peer: HostId, paths: &[Path], via: Option<HostId>) {
         let (now, this) = (self.now(host), &mut self.hosts[host]);
         let config = this.peers.get_mut(&peer).unwrap();
         (config.endpoint, config.paths, config.via) = (None, paths.to_vec(), via);
@@ -119,9 +113,9 @@ impl Network {
 
     /// The datagram as it is on the wire, past the sender's NAT.
     pub(crate) fn departure(&mut self, host: HostId, transmit: Transmit) -> Datagram {
-        let (from, to) = match transmit.websocket {
-            Some(WebSocketId(id)) => self.websocket_ends(host, id),
-            None => (self.source(host, transmit.to), transmit.to.remote),
+        let (from, to) = match transmit.path {
+            Path::WebSocket(WebSocketId(id)) => self.websocket_ends(host, id),
+            Path::Udp { remote, local } => (self.source(host, remote, local), remote),
         };
         Datagram { from, to, bytes: transmit.datagram }
     }
@@ -144,7 +138,7 @@ impl Network {
             Some(nat) => nat.public == to.ip() && nat.port_for(from, time) == Some(to.port()),
         })?;
         let local = self.hosts[id].second_address.map(|_| to.ip());
-        Some((id, Arrival::new(Endpoint { remote: from, local }, bytes.len())))
+        Some((id, Arrival::new(Path::Udp { remote: from, local }, bytes.len())))
     }
 
     fn websocket_ends(&mut self, host: HostId, id: u64) -> (SocketAddr, SocketAddr) {
@@ -161,18 +155,15 @@ impl Network {
         (websocket_address(host, number), websocket_address(far_end, number))
     }
 
-    fn source(&mut self, host: HostId, to: Endpoint) -> SocketAddr {
+    fn source(&mut self, host: HostId, remote: SocketAddr, local: Option<IpAddr>) -> SocketAddr {
         let (time, this) = (self.time, &mut self.hosts[host]);
-        let Some(nat) = this.nat.as_mut().filter(|_| !is_same_lan(this.address, to.remote)) else {
-            return this
-                .second_address
-                .filter(|it| Some(it.ip()) == to.local)
-                .unwrap_or(this.address);
+        let Some(nat) = this.nat.as_mut().filter(|_| !is_same_lan(this.address, remote)) else {
+            return this.second_address.filter(|it| Some(it.ip()) == local).unwrap_or(this.address);
         };
         // The low bits keep the hosts of one LAN apart.
         let fresh = if nat.is_random { self.rng.u16(256..8192) << 3 } else { 51_824 } + host as u16;
-        let port = nat.port_for(to.remote, time).unwrap_or(fresh);
-        nat.mappings.insert(to.remote, (port, time));
+        let port = nat.port_for(remote, time).unwrap_or(fresh);
+        nat.mappings.insert(remote, (port, time));
         (nat.public, port).into()
     }
 }

@@ -26,6 +26,7 @@ mod ppk;
 mod protection;
 #[cfg(feature = "proxy")]
 mod proxy;
+mod queues;
 mod real_paths;
 mod release;
 mod reload;

@@ -18,6 +18,7 @@ mod fallback;
 pub mod files;
 mod history;
 mod public_endpoint;
+mod rate;
 mod request;
 mod setup;
 mod status;
@@ -33,6 +34,7 @@ pub use expires::Expires;
 pub use fallback::{FallbackSpec, MAX_FALLBACKS, WebSocketUrl};
 pub use history::History;
 pub use public_endpoint::PublicEndpoint;
+pub use rate::Rate;
 pub use request::{
     CipherChoice, EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource,
     Request,

@@ -49,7 +49,10 @@ impl<'a> Document<'a> {
                     current = blocks.len();
                     blocks.push(Block { header: range, ..Block::default() });
                 }
-                Line::Setting(key, value) => blocks[current].settings.push((key, range, value)),
+                Line::Setting(key, value) => {
+                    let section = if current == 0 { Section::Interface } else { Section::Peer };
+                    blocks[current].settings.push((key.within(section), range, value));
+                }
             }
         }
         let crlf = lines(text).next().is_some_and(|line| line.ends_with(b"\r\n"));

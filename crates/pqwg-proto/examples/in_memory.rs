@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use pqwg_proto::{Arrival, Device, Now, Output, PeerSettings, PrivateKey, Suite};
+use pqwg_proto::{Arrival, Device, Now, Outgoing, Output, PeerSettings, PrivateKey, Suite};
 
 fn random() -> [u8; 32] {
     let mut bytes = [0; 32];
@@ -29,14 +29,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let packet =
         [&[0x45, 0, 0, 25, 0, 0, 0, 0, 64, 253, 0, 0, 10, 7, 0, 1, 10, 7, 0, 2][..], b"hello"]
             .concat();
-    devices[0].data_plane().send(now, &packet)?;
+    let mut outgoing = Outgoing::default();
+    devices[0].data_plane().send(now, &packet, &mut outgoing)?;
 
     for (us, them) in [(0, 1), (1, 0)].into_iter().cycle().take(10) {
         devices[us].run_jobs(now);
+        devices[us].data_plane().flush(now, &mut outgoing);
         while let Some(output) = devices[us].poll(now) {
-            let Output::Transmit(mut transmit) = output else { continue };
+            if let Output::Transmit(transmit) = output {
+                outgoing.transmits.push(transmit);
+            }
+        }
+        for mut transmit in outgoing.transmits.drain(..) {
             let (len, mut packets) = (transmit.datagram.len(), Vec::new());
-            println!("{} -> {}: {len} bytes", addresses[us], transmit.to.remote);
+            println!("{} -> {}: {len} bytes", addresses[us], addresses[them]);
             devices[them].data_plane().open(
                 now,
                 Arrival::new(addresses[us].into(), len),

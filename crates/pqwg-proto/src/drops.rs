@@ -63,15 +63,19 @@ reasons! {
     RelayDown "relay_down" "datagram to relay, with no session for its next hop",
     RelayRefused "relay_refused" "datagram to relay between peers that the hub has not both marked Relay",
     RelayUnexpected "relay_unexpected" "relayed datagram from a sender that is unknown, or has no Via to that hub",
-    RelayBusy "relay_busy" "datagram to relay, beyond its pair's share of the hub",
-    WebSocketFull "websocket_full" "datagram that would have waited too long for its WebSocket",
+    WebSocketFull "websocket_full" "datagram that its WebSocket had no room for",
+    QueueDelay "queue_delay" "packet dropped to slow a flow whose queue stands, which is normal under load",
+    QueueOverflow "queue_overflow" "packet of the longest flow of the peer with most queued, when memory ran out",
+    Shed "shed" "datagram of a heavy sender, dropped unopened because more came than could be opened",
 }
 
 pub(crate) struct DropCounters([AtomicU64; DropReason::ALL.len()]);
 
 impl DropCounters {
     pub(crate) fn add(&self, reason: DropReason, count: usize) {
-        self.0[reason as usize].fetch_add(count as u64, Relaxed);
+        if count > 0 {
+            self.0[reason as usize].fetch_add(count as u64, Relaxed);
+        }
     }
 
     pub(crate) fn get(&self, reason: DropReason) -> u64 {

@@ -6,7 +6,7 @@ use std::task::Waker;
 use pqwg_shares::Shares;
 
 use crate::DropReason;
-use crate::paths::{FairQueue, Pair, Path};
+use crate::paths::Way;
 use crate::peer::PeerId;
 use crate::wire::Index;
 
@@ -24,17 +24,13 @@ pub(crate) struct Inbox {
     reply_shares: Shares<ReplyTo>,
     arrivals: u64,
     is_turn_of_hellos: bool,
-    pub(crate) relayed: FairQueue,
-    is_turn_of_relayed: bool,
     pub(crate) waker: Option<Waker>,
 }
 
 pub(crate) enum Mail {
     Peer(PeerId),
-    Hello(Path, Vec<u8>),
-    Reply(ReplyTo, Path, Vec<u8>),
-    /// A note that we pass on as a hub.
-    Relayed(Pair, Vec<u8>),
+    Hello(Way, Vec<u8>),
+    Reply(ReplyTo, Way, Vec<u8>),
 }
 
 /// The kind of a reply, and the live index that it names.
@@ -48,16 +44,11 @@ impl Inbox {
     /// Returns the waker to call, after unlocking, if the control plane may be asleep.
     /// An error means that a datagram was dropped: this one, or one that made room for it.
     pub(crate) fn push(&mut self, mail: Mail) -> Result<Option<Waker>, DropReason> {
-        let was_empty = self.peers.is_empty() && self.datagrams() == 0 && self.relayed.is_empty();
+        let was_empty = self.peers.is_empty() && self.datagrams() == 0;
         match mail {
             Mail::Peer(id) => self.peers.push_back(id),
             Mail::Hello(..) if self.hellos.len() < QUEUE_CAPACITY => self.hellos.push_back(mail),
             Mail::Hello(..) => return Err(DropReason::Overloaded),
-            Mail::Relayed(pair, note) => {
-                if !self.relayed.push(pair, note) {
-                    return Err(DropReason::RelayBusy);
-                }
-            }
             Mail::Reply(to, ..) => {
                 self.arrivals += 1;
                 self.replies.insert(self.arrivals, (to, mail));
@@ -74,12 +65,6 @@ impl Inbox {
     pub(crate) fn pop(&mut self) -> Option<Mail> {
         if let Some(id) = self.peers.pop_front() {
             return Some(Mail::Peer(id));
-        }
-        self.is_turn_of_relayed = !self.is_turn_of_relayed;
-        if (self.is_turn_of_relayed || self.datagrams() == 0)
-            && let Some((pair, note)) = self.relayed.pop()
-        {
-            return Some(Mail::Relayed(pair, note));
         }
         let reply = self.replies.keys().next().copied();
         let reply = reply.filter(|_| !self.is_turn_of_hellos || self.hellos.is_empty());

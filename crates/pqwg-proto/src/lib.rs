@@ -4,7 +4,7 @@
 //! and opens packets, on as many threads as the caller likes. Public-key work comes out as [`Job`]s.
 //!
 //! ```text
-//! packet ───▶ DataPlane::send ────▶ datagram        Device::poll ─────▶ datagrams, events
+//! packet ───▶ DataPlane::send ────▶ a Link          Device::poll ─────▶ datagrams, events
 //! datagram ─▶ DataPlane::open ────▶ packets         Device::poll_job ─▶ Job::run ─▶ Device::complete
 //! ```
 //!
@@ -18,7 +18,6 @@ mod crypto;
 mod data;
 mod device;
 mod drops;
-mod endpoint;
 mod entropy;
 mod handshake;
 mod inbox;
@@ -29,6 +28,7 @@ mod notes;
 mod paths;
 mod peer;
 mod pending;
+mod queues;
 mod rate_limit;
 mod reassembly;
 mod replay;
@@ -41,17 +41,18 @@ mod wire;
 pub use access::{Denial, MayReach, Reach, ReachError};
 #[cfg(pqwg_stand_ins)]
 pub use crypto::stand_ins;
-pub use data::{Arrival, DataPlane, Received, Route, Sealer};
+pub use data::{Arrival, DataPlane, Link, Outgoing, Packet, Received};
 pub use device::{
     Device, Job, Occupancy, Outcome, Output, PeerHistory, PeerInfo, PeerSettings, Psk,
 };
 pub use drops::DropReason;
-pub use endpoint::{Endpoint, Transmit};
 pub use ipnet::IpNet;
 pub use keys::{ClassicPrivateKey, Fingerprint, KeyError, PresharedKey, PrivateKey, PublicKey};
-pub use paths::{Detour, PathKind, PathSpec, WebSocketId};
+pub use paths::{Detour, Path, PathKind, Transmit, WebSocketId};
 pub use peer::Trouble;
+#[doc(hidden)]
+pub use queues::{Backlog, Shedding};
 pub use session::Cipher;
 pub use suite::{LongTerm, Protocol, Suite};
 pub use time::{Now, RekeyAfter};
-pub use wire::{TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};
+pub use wire::TRANSPORT_OVERHEAD;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pqwg_shares::Shares;
 
-use crate::paths::{Carrier, Path};
+use crate::paths::{Carrier, Way};
 use crate::time::Moment;
 use crate::wire::{Header, Index, Message, Piece};
 
@@ -41,7 +41,7 @@ struct Partial {
 
 impl Reassembly {
     /// Rule 2: files a piece, and returns the body once it is whole.
-    pub(crate) fn add(&mut self, now: Moment, from: Path, piece: &Piece) -> Option<Vec<u8>> {
+    pub(crate) fn add(&mut self, now: Moment, from: Way, piece: &Piece) -> Option<Vec<u8>> {
         let layout = piece.header.layout;
         if layout.pieces() == 1 {
             return Some(piece.body().to_vec());

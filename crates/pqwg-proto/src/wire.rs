@@ -5,7 +5,7 @@ use crate::time::TIMESTAMP_LEN;
 use crate::{Cipher, DropReason, Fingerprint, Protocol, Suite};
 
 /// Bytes before the packet in a transport datagram.
-pub const TRANSPORT_HEADER_LEN: usize = 16;
+pub(crate) const TRANSPORT_HEADER_LEN: usize = 16;
 
 /// Bytes that a transport datagram adds to a padded packet.
 pub const TRANSPORT_OVERHEAD: usize = TRANSPORT_HEADER_LEN + TAG_LEN;
@@ -73,6 +73,11 @@ pub(crate) struct Piece<'a> {
 pub(crate) struct Mac1Key([u8; 32]);
 
 impl<'a> Datagram<'a> {
+    /// By its type alone.
+    pub(crate) fn is_transport(datagram: &[u8]) -> bool {
+        matches!(datagram, [TRANSPORT | AES_TRANSPORT, ..])
+    }
+
     /// Rule 1: the type, suite and piece number allow one length.
     pub(crate) fn parse(datagram: &'a [u8]) -> Result<Self, DropReason> {
         let (&prefix, rest) = datagram.split_first_chunk().ok_or(DropReason::Malformed)?;

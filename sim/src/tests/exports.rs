@@ -8,7 +8,7 @@ use pqwg_proto::{PresharedKey, RekeyAfter};
 use super::default_suite;
 use super::simulation::run_seeds;
 use crate::checker::Checker;
-use crate::{Event, HostId, Network, Path, ms, secs};
+use crate::{Event, HostId, Network, Quality, ms, secs};
 
 /// Two hosts that export, and every key that each has published, with its time.
 struct Pair {
@@ -91,12 +91,12 @@ fn simulate_exports(seed: u64) {
         let host = rng.usize(..2);
         match rng.u8(..8) {
             0 | 1 => {
-                pair.net.path = Path {
+                pair.net.path = Quality {
                     latency: ms(rng.choice([0, 10, 250]).unwrap()),
                     jitter: ms(rng.choice([0, 0, 100, 3000]).unwrap()),
                     loss: rng.choice([0.0, 0.2, 0.5, 1.0]).unwrap(),
                     duplication: 0.2,
-                    ..Path::default()
+                    ..Quality::default()
                 };
             }
             2 => pair.restart(host, rng.bool()),
@@ -107,7 +107,7 @@ fn simulate_exports(seed: u64) {
         pair.run(ms(rng.choice([0, 15, 300, 2000, 11_000, 31_000, 100_000]).unwrap()));
     }
 
-    pair.net.path = Path { latency: ms(20), ..Path::default() };
+    pair.net.path = Quality { latency: ms(20), ..Quality::default() };
     pair.net.hosts.iter_mut().for_each(|host| host.slowness = Duration::ZERO);
     pair.run(secs(50));
     pair.settle();

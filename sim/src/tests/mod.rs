@@ -11,6 +11,7 @@ mod limits;
 mod notes;
 mod path_size;
 mod paths;
+mod queues;
 mod recovery;
 mod relay;
 mod retransmission;

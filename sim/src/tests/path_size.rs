@@ -1,6 +1,6 @@
 //! Paths that drop large datagrams, and the Parts that get through them.
 
-use pqwg_proto::{Arrival, DropReason};
+use pqwg_proto::{Arrival, DropReason, Outgoing};
 
 use super::*;
 use crate::{Host, packet};
@@ -90,7 +90,7 @@ fn roaming_to_a_wider_path_is_noticed_at_once() {
 fn random_loss_is_not_taken_for_a_narrow_path() {
     let net = &mut connected(None);
     stream(net, secs(1));
-    net.path = crate::Path { loss: 0.2, jitter: ms(10), ..net.path };
+    net.path = crate::Quality { loss: 0.2, jitter: ms(10), ..net.path };
     for _ in 0..300 {
         stream(net, secs(1));
         assert_eq!(path_mtus(net), [1420; 2]);
@@ -105,9 +105,9 @@ fn too_big_is_said_only_once_the_search_is_over() {
     let mut told = BTreeSet::new();
     for _ in 0..200 {
         net.run(ms(10));
-        let (now, route) = (net.now(0), net.hosts[0].device.data_plane().route(&full).unwrap());
-        let error = route.reserve_for(now, 1, 1420).unwrap().too_big(now, &full);
-        told.extend(error.map(|error| u16::from_be_bytes([error[26], error[27]])));
+        let mut outgoing = Outgoing::default();
+        net.hosts[0].device.data_plane().send(net.now(0), &full, &mut outgoing).unwrap();
+        told.extend(outgoing.errors.iter().map(|error| u16::from_be_bytes([error[26], error[27]])));
     }
     assert!(told.into_iter().eq(net.info(0, 1).path_mtu));
 }

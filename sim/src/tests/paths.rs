@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use pqwg_proto::{Detour, PathKind, PathSpec, Protocol};
+use pqwg_proto::{Detour, Path, PathKind, Protocol};
 
 use super::{both_kinds, default_suite, suites, tell};
 use crate::{Datagram, Event, Kind, Network, ms, secs};
@@ -17,7 +17,7 @@ impl Network {
     fn serve_twice(&mut self) -> [SocketAddr; 2] {
         let addresses = [self.hosts[1].address, ([198, 51, 100, 2], 53).into()];
         self.hosts[1].second_address = Some(addresses[1]);
-        self.set_paths(0, 1, &addresses.map(PathSpec::Udp), None);
+        self.set_paths(0, 1, &addresses.map(Path::udp), None);
         self.set_paths(1, 0, &[], None);
         addresses
     }
@@ -25,7 +25,7 @@ impl Network {
     /// Host 0 is a client with a WebSocket to fall back on.
     fn with_websocket() -> Self {
         let mut net = Self::pair(default_suite());
-        net.set_paths(0, 1, &[PathSpec::Udp(net.hosts[1].address), Self::websocket_to(1)], None);
+        net.set_paths(0, 1, &[Path::udp(net.hosts[1].address), Self::websocket_to(1)], None);
         net.set_paths(1, 0, &[], None);
         net
     }
@@ -67,7 +67,7 @@ impl Network {
 fn a_hello_takes_one_more_path_each_second_and_the_first_answer_wins() {
     tell(both_kinds(), |net, _| {
         let addresses = [dead(1), dead(2), net.hosts[1].address, dead(3)];
-        net.set_paths(0, 1, &addresses.map(PathSpec::Udp), None);
+        net.set_paths(0, 1, &addresses.map(Path::udp), None);
         let packet = net.send(0, 1);
         net.run(secs(10));
         let first_sent =
@@ -82,7 +82,7 @@ fn the_last_of_many_paths_is_reached_also_if_the_first_only_loses_answers() {
     tell(both_kinds(), |net, _| {
         let [first, second] = net.serve_twice();
         let addresses = [first].into_iter().chain((1..8).map(dead)).chain([second]);
-        net.set_paths(0, 1, &addresses.map(PathSpec::Udp).collect::<Vec<_>>(), None);
+        net.set_paths(0, 1, &addresses.map(Path::udp).collect::<Vec<_>>(), None);
         net.lose = Box::new(move |datagram| datagram.from == first);
         assert!(net.time_to_answer() < secs(30));
         assert_eq!(net.info(0, 1).endpoint, Some(second));
@@ -210,7 +210,7 @@ fn a_path_that_leaves_the_config_is_left_and_others_that_come_and_go_disturb_not
     let server = net.info(0, 1).key.fingerprint();
     for (addresses, expected) in [([dead(1), first], first), ([second, dead(1)], second)] {
         let now = net.now(0);
-        net.hosts[0].device.set_paths(now, server, &addresses.map(PathSpec::Udp));
+        net.hosts[0].device.set_paths(now, server, &addresses.map(Path::udp));
         assert!(net.ping(0, 1));
         assert_eq!(net.info(0, 1).endpoint, Some(expected));
     }
@@ -229,7 +229,7 @@ fn a_dead_keepalive_peer_costs_under_ten_megabytes_a_day() {
         // A whole day takes long, so only the default suite gets one.
         let hours = if protocol == default_suite() { 24 } else { 2 };
         let mut net = Network::pair(protocol);
-        net.set_paths(0, 1, &[dead(1), dead(2)].map(PathSpec::Udp), None);
+        net.set_paths(0, 1, &[dead(1), dead(2)].map(Path::udp), None);
         keep_alive_a_dead_peer(&mut net, 5);
         net.run(secs(100));
         let first = net.bytes_sent(0);
@@ -244,7 +244,7 @@ fn a_dead_keepalive_peer_costs_under_ten_megabytes_a_day() {
 fn a_resting_peer_gets_one_hello_per_keepalive_and_at_most_one_in_thirty_seconds() {
     for (keepalive, interval) in [(1, 30), (25, 30), (100, 100)] {
         let mut net = Network::pair(default_suite());
-        net.set_paths(0, 1, &[dead(1), net.hosts[1].address].map(PathSpec::Udp), None);
+        net.set_paths(0, 1, &[dead(1), net.hosts[1].address].map(Path::udp), None);
         keep_alive_a_dead_peer(&mut net, keepalive);
         net.run(secs(100));
         net.log.clear();
@@ -274,7 +274,7 @@ fn a_packet_a_probe_a_new_endpoint_or_a_change_of_network_ends_the_rest() {
         },
         |net| {
             let (now, peer) = (net.now(0), net.info(0, 1).key.fingerprint());
-            net.hosts[0].device.set_paths(now, peer, &[PathSpec::Udp(dead(2))]);
+            net.hosts[0].device.set_paths(now, peer, &[Path::udp(dead(2))]);
         },
         |net| net.hosts[0].device.network_changed(|_| true),
     ];

@@ -136,7 +136,7 @@ fn a_persistent_keepalive_finds_a_dead_path_and_moves_to_one_that_works() {
     let net = &mut Network::pair(default_suite());
     let (first, second) = (net.hosts[1].address, SocketAddr::from(([198, 51, 100, 1], 53)));
     net.hosts[1].second_address = Some(second);
-    net.set_paths(0, 1, &[first, second].map(pqwg_proto::PathSpec::Udp), None);
+    net.set_paths(0, 1, &[first, second].map(pqwg_proto::Path::udp), None);
     net.configure(0, 1, |settings| settings.persistent_keepalive = 25);
     net.run(secs(10));
     net.lose = Box::new(move |datagram| datagram.to == first || datagram.from == first);

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use pqwg_proto::{Detour, DropReason, PathKind, PathSpec};
+use pqwg_proto::{Detour, DropReason, Path, PathKind};
 
 use super::default_suite;
 use crate::datagram::SMALL_PROBE_LEN;
-use crate::{Datagram, HUB, HostId, Kind, Nat, Network, ms, secs};
+use crate::{Datagram, HUB, HostId, Kind, Nat, Network, Stream, ms, secs};
 
 const RELAY: u8 = 6;
 const RELAYED: u8 = 7;
@@ -248,17 +248,27 @@ fn what_a_member_relays_must_be_its_own() {
 #[test]
 fn a_pair_that_floods_the_hub_loses_only_its_own_packets() {
     let mut net = relayed();
-    // The hub's control plane is slow to wake, so that the whole flood is there before it.
-    net.hosts[HUB].slowness = secs(1);
-    let flood: Vec<_> = (0..1000).map(|_| net.send_sized(1, 2, 1000)).collect();
-    let light = net.send(2, 1);
-    net.run(ms(10));
-    assert!(net.tables(HUB).relayed_bytes <= (1 << 20) + 1000);
-    net.run(secs(2));
-    assert_eq!(net.missing(&flood) as u64, net.drops(HUB, DropReason::RelayBusy));
-    assert!(net.missing(&flood) > 200 && net.deliveries(&light) == 1);
-    let member = Nat::new(1, true).public;
-    assert!(net.transmissions(HUB).take(2).any(|(_, datagram)| datagram.to.ip() == member));
+    net.hosts[HUB].uplink = Some(crate::Uplink::new(4_000_000));
+    // Relayed data does not wait for the control plane.
+    net.hosts[HUB].slowness = secs(100);
+    let mut streams = [Stream::new(1, 2, 1000, 40_000_000), Stream::new(2, 1, 84, 6720)];
+    let span = net.time + ms(100)..net.time + secs(1);
+    net.carry(&mut streams, secs(1));
+    assert!(net.drops(HUB, DropReason::QueueOverflow) > 200 && streams[0].rate(&span, 0) > 3e6);
+    assert!(streams[1].longest_delay() <= 2 * net.path.latency + ms(20));
+}
+
+#[test]
+fn what_a_hub_relays_counts_against_the_rate_limit_of_either_end() {
+    for limited in [1, 2] {
+        let mut net = relayed();
+        net.configure(HUB, limited, |settings| settings.rate_limit = 1_000_000.try_into().ok());
+        let (mut streams, start) = ([Stream::new(1, 2, 1000, 3_000_000)], net.time);
+        net.carry(&mut streams, secs(1));
+        // The hub counts the notes, which are 76 bytes longer.
+        let rate = streams[0].rate(&(start + ms(100)..start + secs(1)), 76);
+        assert!((0.97e6..1.03e6).contains(&rate), "{rate}");
+    }
 }
 
 #[test]
@@ -299,7 +309,7 @@ fn no_address_is_probed_that_is_special_or_ours() {
 fn a_peer_without_a_relay_here_can_have_nothing_probed() {
     let mut net = relayed();
     net.name_addresses(HUB, 2, &[victim(1)]);
-    net.set_paths(2, 1, &[PathSpec::Udp(victim(2))], None);
+    net.set_paths(2, 1, &[Path::udp(victim(2))], None);
     net.name_addresses(1, 2, &[victim(1)]);
     net.run(secs(3));
     assert!(net.strays(2).iter().all(|(_, datagram)| datagram.to != victim(1)));

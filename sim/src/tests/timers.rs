@@ -26,7 +26,7 @@ fn two_rekeys_lose_no_packet() {
 #[test]
 fn packets_in_flight_during_a_rekey_arrive() {
     tell(both_kinds(), |net, _| {
-        net.path = crate::Path { latency: ms(100), jitter: ms(100), ..net.path };
+        net.path = crate::Quality { latency: ms(100), jitter: ms(100), ..net.path };
         for _ in 0..3 {
             assert_eq!(net.chat(secs(2), ms(10)), 0);
             net.run(secs(118));

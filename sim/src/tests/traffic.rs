@@ -1,6 +1,6 @@
 //! The replay window, roaming and cryptokey routing.
 
-use pqwg_proto::{Arrival, DropReason, Endpoint, Trouble};
+use pqwg_proto::{Arrival, DropReason, Outgoing, Path, Trouble};
 
 use super::*;
 use crate::{Host, packet};
@@ -17,8 +17,7 @@ fn allow(net: &mut Network, host: HostId, peer: HostId, prefix: &str) {
 /// Uses up counters of host 0's session, as that many lost packets would.
 fn skip_counters(net: &mut Network, count: usize) {
     let plane = net.hosts[0].device.data_plane();
-    let route = plane.route(&packet(Host::tunnel_address(0), Host::tunnel_address(1), 0)).unwrap();
-    assert!(route.reserve_for(net.now(0), count, 0).is_some());
+    assert!(plane.seal_unchecked(net.now(0), Host::tunnel_address(1), count, &[]).is_some());
 }
 
 #[test]
@@ -112,13 +111,15 @@ fn replies_leave_from_the_address_contacted_until_the_peer_falls_silent() {
     let (plane, local) = (net.hosts[1].device.data_plane().clone(), Some(ip("192.0.2.99")));
     plane.open(
         net.now(1),
-        Arrival::new(Endpoint { remote: from, local }, 1500),
+        Arrival::new(Path::Udp { remote: from, local }, 1500),
         &mut bytes,
         &mut Vec::new(),
     );
     let reply = [&request[..12], &request[16..20], &request[12..16], &request[20..]].concat();
     for expected in [local, None] {
-        assert_eq!(plane.send(net.now(1), &reply).unwrap().unwrap().to.local, expected);
+        let mut outgoing = Outgoing::default();
+        plane.send(net.now(1), &reply, &mut outgoing).unwrap();
+        assert_eq!(outgoing.transmits[0].path, Path::Udp { remote: from, local: expected });
         net.poll(1);
         net.run(secs(16));
     }
@@ -161,7 +162,7 @@ fn one_batch_may_mix_sessions_handshakes_replays_and_junk() {
     let mut received = Vec::new();
     let plane = net.hosts[1].device.data_plane();
     plane.open(net.now(1), Arrival::new(STRANGER.into(), 60), &mut buffer, &mut received);
-    assert_eq!(received.iter().map(|it| &buffer[it.range()]).collect::<Vec<_>>(), packets);
+    assert_eq!(received.iter().map(|it| it.bytes(&buffer)).collect::<Vec<_>>(), packets);
     let reasons = [DropReason::BadTag, DropReason::Replay, DropReason::WrongSource];
     assert_eq!(reasons.map(|reason| net.drops(1, reason)), [2, 1, 1]);
 }

@@ -30,6 +30,9 @@ pub(super) struct Grant {
     /// When the peer is cut off: a date (at its end, in UTC), an RFC 3339 time, a span such as 30d, or `never`
     #[arg(long, value_name = "WHEN", help_heading = "Limits")]
     expires: Option<String>,
+    /// The most that the peer may send, and be sent, as in 40mbit or 5MB/s; or `off`
+    #[arg(long, value_name = "RATE", help_heading = "Limits")]
+    rate_limit: Option<String>,
 }
 
 // For all three: what the client sends into the tunnel.
@@ -126,6 +129,7 @@ impl Asks for Grant {
         terms.subnets = self.subnets.iter().map(|it| it.0.clone()).reduce(|a, b| [a, b].concat());
         self.mesh.then(|| terms.set(Key::Relay, "true")).transpose()?;
         setting(terms, "--may-reach", Key::MayReach, &self.may_reach, Some("any"))?;
+        setting(terms, "--rate-limit", Key::RateLimit, self.rate_limit.as_slice(), Some("off"))?;
         setting(terms, "--expires", Key::Expires, self.expires.as_slice(), Some("never"))
     }
 }

@@ -68,8 +68,18 @@ impl Key {
         }
     }
 
-    fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
+    pub(crate) fn name(self) -> &'static str {
+        Self::ALL[self.within(Section::Peer) as usize].1
+    }
+
+    /// What this key's name means in a section. Only `RateLimit` has a meaning in each, and
+    /// [`Self::find`] gives the peer's.
+    pub fn within(self, section: Section) -> Self {
+        match (self, section) {
+            (Self::RateLimit, Section::Interface) => Self::UplinkRateLimit,
+            (Self::UplinkRateLimit, Section::Peer) => Self::RateLimit,
+            _ => self,
+        }
     }
 
     /// The section that it belongs in.
@@ -80,8 +90,8 @@ impl Key {
     /// The key that `typed` spells, in any letter case and spacing.
     pub fn find(typed: &str) -> Result<Self, Cause> {
         const LONGEST_TYPO: usize = 32;
-        if let Some(&(key, ..)) = Self::ALL.iter().find(|(_, name, _)| spells(typed, name)) {
-            return Ok(key);
+        if let Some(&(key, ..)) = Self::ALL.iter().find(|(key, ..)| spells(typed, key.name())) {
+            return Ok(key.within(Section::Peer));
         }
         // Probably the tail of a wrapped key, whose padding looks like an assignment.
         if typed.trim().len() > LONGEST_TYPO {

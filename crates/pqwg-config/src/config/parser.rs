@@ -105,6 +105,7 @@ impl<'a> Parser<'a> {
             Line::Blank => Ok(()),
             Line::Header(section) => self.begin(section),
             Line::Setting(key, text) => {
+                let key = self.section.map_or(key, |section| key.within(section));
                 self.set(key, text).map_err(|cause| self.error(self.line, Some(key), cause))
             }
         }

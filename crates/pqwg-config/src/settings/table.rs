@@ -27,7 +27,7 @@ use super::form::*;
 use crate::config::value;
 pub(crate) use crate::config::{Forward, KillSwitch, Table};
 use crate::words::span;
-pub(crate) use crate::{CipherChoice, Expires};
+pub(crate) use crate::{CipherChoice, Expires, Rate};
 pub(crate) use crate::{EndpointSpec, FallbackSpec, PublicEndpoint};
 
 macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($input)* Interface
@@ -49,6 +49,8 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         [FwMark] fwmark: One<u32> = MARK.shown("fwmark");
         /// Which ciphers may seal packets.
         [Cipher] cipher: One<CipherChoice> = text("auto|chacha20poly1305", value::cipher_choice).shown("cipher");
+        /// What the uplink carries. A config calls it `RateLimit`, as it does a peer's.
+        [UplinkRateLimit] rate_limit: Optional<Rate> = text("RATE", str::parse).lifted_by("off").shown("rate limit");
         /// Where metrics are served.
         [MetricsListen] metrics_listen: Optional<SocketAddr> =
             LISTEN_ADDRESS.shown_as("metrics", |address| format!("http://{address}/metrics"));
@@ -152,6 +154,8 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
             text("RULE", |rule| Ok(rule.parse::<Reach>()?)).lifted_by("any").shown("may reach");
         /// When it is cut off.
         [Expires] expires: Optional<Expires> = text("DATE|TIME|30d", str::parse).lifted_by("never").shown("expires");
+        /// The most that it may send, and be sent.
+        [RateLimit] rate_limit: Optional<Rate> = text("RATE", str::parse).lifted_by("off").shown("rate limit");
     }
     file_only {
         /// Those of its allowed IPs that are its own addresses.

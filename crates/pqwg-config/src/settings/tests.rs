@@ -17,7 +17,8 @@ fn has_row(page: &str, name: &str, cells: usize) -> bool {
 fn every_setting_has_its_row_in_the_docs() {
     let page = include_str!("../../../../docs/config.md");
     let (interface, peer) = page.split_once("\n## [Peer]").unwrap();
-    for &(_, name, section) in Key::ALL {
+    for &(key, _, section) in Key::ALL {
+        let name = key.name();
         let part = if section == crate::config::Section::Peer { peer } else { interface };
         assert!(has_row(part, name, 1), "docs/config.md lacks a row for {name} under {section}");
     }

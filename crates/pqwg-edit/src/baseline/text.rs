@@ -9,7 +9,7 @@
 //! `OWNER` is `interface` or a peer's fingerprint.
 
 use pqwg_config::change::Change;
-use pqwg_config::config::Key;
+use pqwg_config::config::{Key, Section};
 
 use super::{Baseline, Digest, Digests, HookChange, Owner};
 
@@ -48,6 +48,8 @@ impl Baseline {
             let mut words = line.split(' ');
             let (kind, owner) = (words.next()?, words.next()?);
             let owner = if owner == INTERFACE { None } else { Some(owner.parse().ok()?) };
+            let section = if owner.is_none() { Section::Interface } else { Section::Peer };
+            let key = |name| key(name).map(|key| key.within(section));
             match kind {
                 "section" => {
                     let digests = words.map(|word| {

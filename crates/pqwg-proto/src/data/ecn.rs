@@ -5,7 +5,7 @@ use crate::DropReason;
 const NOT_ECT: u8 = 0b00;
 const ECT_1: u8 = 0b01;
 const ECT_0: u8 = 0b10;
-pub(super) const CE: u8 = 0b11;
+pub(crate) const CE: u8 = 0b11;
 
 /// The ECN field of an IP packet.
 pub(super) fn of(packet: &[u8]) -> u8 {
@@ -18,7 +18,7 @@ pub(super) fn of(packet: &[u8]) -> u8 {
 
 /// Carries the outer header's field into a well-formed packet. One that met congestion and
 /// cannot say so is dropped, as the router would have dropped it.
-pub(super) fn decapsulate(outer: u8, packet: &mut [u8]) -> Result<(), DropReason> {
+pub(crate) fn decapsulate(outer: u8, packet: &mut [u8]) -> Result<(), DropReason> {
     match (of(packet), outer) {
         (NOT_ECT, CE) => return Err(DropReason::Congestion),
         (ECT_0 | ECT_1, CE) | (ECT_0, ECT_1) => {}

@@ -1,25 +1,37 @@
 //! The data plane: everything that happens per packet, on any thread.
 //!
-//! Lock order: `indices`, then a peer's `connection`, then `wholes`.
-//! `routes` may be taken under a peer's filter. Otherwise those two, `relays` and `inbox` are never held with another.
+//! ```text
+//! send:  route ─▶ check ─▶ queue, unless nothing waits ─▶ reserve counters ─▶ seal
+//! open:  authenticate ─▶ commit ─▶ admit ─▶ hold, if the peer's rate is limited
+//! ```
+//!
+//! Lock order: `from_peers`, `to_peers`, `indices`, a peer's `connection`, `wholes`. `routes` may be
+//! taken under a peer's filter. Otherwise those two, `relays` and `inbox` are held with no lock but a queue's.
 
-mod ecn;
+mod admit;
+mod commit;
+pub(crate) mod ecn;
+mod hold;
 mod icmp;
+mod link;
 mod receive;
 mod received;
 mod relay;
+mod route;
 mod sealer;
 mod send;
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
+pub use link::{Link, Outgoing, Packet};
 pub use received::{Arrival, Received};
-pub use sealer::Sealer;
-pub use send::Route;
+pub(crate) use sealer::Sealer;
 
 use self::icmp::Icmp;
 use self::relay::Relays;
@@ -28,11 +40,12 @@ use crate::drops::DropCounters;
 use crate::inbox::{Inbox, Mail};
 use crate::indices::{Indices, Slot};
 use crate::notes::parts::Wholes;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::peer::{Connection, SharedPeer, StagingBudget};
+use crate::queues::{Direction, Queue};
 use crate::routes::Routes;
 use crate::wire::{Index, Mac1Key};
-use crate::{DropReason, Fingerprint, Protocol};
+use crate::{DropReason, Fingerprint, Now, Protocol};
 
 const DEFAULT_MTU: u16 = 1420;
 
@@ -40,13 +53,14 @@ const DEFAULT_MTU: u16 = 1420;
 #[derive(Clone)]
 pub struct DataPlane(pub(crate) Arc<Shared>);
 
-#[derive(Default)]
 pub(crate) struct Shared {
     pub(crate) routes: RwLock<Routes>,
     pub(crate) indices: RwLock<Indices>,
     pub(crate) mac1_keys: RwLock<Vec<(Protocol, Fingerprint, Mac1Key)>>,
     pub(crate) relays: RwLock<Relays>,
     pub(crate) inbox: Mutex<Inbox>,
+    pub(crate) to_peers: Queue,
+    pub(crate) from_peers: Queue,
     pub(crate) staging: StagingBudget,
     pub(crate) drops: DropCounters,
     pub(crate) wholes: Mutex<Wholes>,
@@ -59,12 +73,39 @@ pub(crate) struct Shared {
 
 impl DataPlane {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(Shared { mtu: DEFAULT_MTU.into(), ..Shared::default() }))
+        Self(Arc::new(Shared {
+            routes: Default::default(),
+            indices: Default::default(),
+            mac1_keys: Default::default(),
+            relays: Default::default(),
+            inbox: Default::default(),
+            to_peers: Queue::new(Direction::ToPeer),
+            from_peers: Queue::new(Direction::FromPeer),
+            staging: Default::default(),
+            drops: Default::default(),
+            wholes: Default::default(),
+            wrong_key_from: Default::default(),
+            epoch: Default::default(),
+            icmp: Default::default(),
+            mtu: DEFAULT_MTU.into(),
+            local_port: 0.into(),
+        }))
     }
 
     /// Sets the size that padding stays within. It starts at 1,420.
     pub fn set_mtu(&self, mtu: u16) {
         self.0.mtu.store(mtu, Relaxed);
+    }
+
+    /// Limits all that is sent to so many bits a second, counting each datagram's outer headers.
+    pub fn set_rate_limit(&self, bits_per_second: Option<NonZeroU64>) {
+        self.0.to_peers.pace.set(bits_per_second);
+    }
+
+    /// When, on the monotonic clock, [`Self::flush`] or [`Self::take_held`] may next have work.
+    /// There is none while no packet is queued.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.0.to_peers.deadline().into_iter().chain(self.0.from_peers.deadline()).min()
     }
 
     /// Names the UDP port that datagrams leave from, so that they are recognised if routed back in.
@@ -100,7 +141,7 @@ impl Shared {
     }
 
     /// What an index names. Rule P5: by relay, only the origin's own can be named.
-    pub(crate) fn slot(&self, index: Index, from: Path) -> Result<Slot, DropReason> {
+    pub(crate) fn slot(&self, index: Index, from: Way) -> Result<Slot, DropReason> {
         let slot = self.indices.read().get(index).cloned();
         slot.filter(|slot| from.may_be_of(slot.peer())).ok_or(DropReason::UnknownIndex)
     }
@@ -119,6 +160,21 @@ impl Shared {
             self.post(Mail::Peer(peer.id));
         }
         result
+    }
+
+    /// Why no session with a peer may be used, although the control plane has yet to erase them.
+    fn cut_off(&self, now: Now, peer: &SharedPeer) -> Option<DropReason> {
+        let reason = if peer.limits.has_expired(now) {
+            // Rule 13.
+            DropReason::PeerExpired
+        } else if self.epoch.is_over(now) {
+            // Rule 14: counters and replay windows may have gone back, with the machine.
+            DropReason::Expired
+        } else {
+            return None;
+        };
+        self.note_expired(peer);
+        Some(reason)
     }
 
     /// After a step of the clock the control plane has yet to learn of it. This wakes it, once.

@@ -1,28 +1,53 @@
-//! From datagrams to packets and notes.
+//! From datagrams to packets: authenticate here, then [commit](super::commit), then [admit](super::admit).
 
 use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::received::{Arrival, Content, Received};
-use super::{DataPlane, Shared, ecn};
-use crate::access::{Filter, Verdict};
+use super::received::{Arrival, Received};
+use super::{DataPlane, Shared};
 use crate::crypto::TAG_LEN;
 use crate::indices::Slot;
-use crate::ip::IpPacket;
-use crate::notes::{Kind, Note};
-use crate::peer::{Connection, PeerId, SharedPeer, Via};
+use crate::notes::Kind;
+use crate::paths::Way;
+use crate::peer::{PeerId, SharedPeer};
 use crate::session::SessionKeys;
 use crate::time::REJECT_AFTER_MESSAGES;
-use crate::wire::{Datagram, Index, TRANSPORT_HEADER_LEN};
+use crate::wire::{Datagram, Index, TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};
 use crate::{Cipher, DropReason, Now};
 
+/// The work on datagrams that came together.
+pub(super) struct Reception<'a> {
+    pub(super) shared: &'a Shared,
+    pub(super) now: Now,
+    pub(super) way: Way,
+    pub(super) outer_ecn: u8,
+    pub(super) buffer: &'a mut [u8],
+    run: Option<(Run, Vec<Authentic>)>,
+    /// Of the latest fresh datagram.
+    sender: Option<PeerId>,
+}
+
+/// Consecutive datagrams of one session, which share one look-up and one lock.
+pub(super) struct Run {
+    pub(super) peer: Arc<SharedPeer>,
+    pub(super) keys: Arc<SessionKeys>,
+    pub(super) may_roam: bool,
+    pub(super) allowed_source: Option<IpAddr>,
+}
+
+/// A datagram whose tag is right. It may yet be a replay.
+pub(super) struct Authentic {
+    pub(super) counter: u64,
+    pub(super) plaintext: Range<usize>,
+}
+
 impl DataPlane {
-    /// Takes datagrams from one source and opens them in place.
+    /// Takes datagrams from one source and opens them in place. End each batch of these with [`Self::flush`].
     ///
     /// Appends the packets to deliver to `packets`; the rest of `buffer` is left undefined.
     /// Handshake datagrams and notes go to the [`Device`](crate::Device), whose waker is called.
-    /// If a fresh transport packet was among them, returns its sender's [lane](Received::lane).
+    /// If a fresh transport packet was among them, returns a number that stands for its sender.
     pub fn open(
         &self,
         now: Now,
@@ -30,83 +55,66 @@ impl DataPlane {
         buffer: &mut [u8],
         packets: &mut Vec<Received>,
     ) -> Option<usize> {
-        self.0.open(now, arrival, buffer, packets).map(|peer| peer as usize)
-    }
-}
-
-impl Shared {
-    pub(super) fn open(
-        &self,
-        now: Now,
-        arrival: Arrival,
-        buffer: &mut [u8],
-        packets: &mut Vec<Received>,
-    ) -> Option<PeerId> {
-        let len = buffer.len();
-        if len == 0 || arrival.segment_len == 0 {
-            self.drops.add(DropReason::Malformed, 1);
+        let (len, step) = (buffer.len(), arrival.segment_len);
+        if len == 0 || step == 0 {
+            self.0.drops.add(DropReason::Malformed, 1);
             return None;
         }
-        let mut batch =
-            Batch { shared: self, now, arrival, buffer, packets, run: None, sender: None };
-        for start in (0..len).step_by(arrival.segment_len) {
-            if let Err(reason) = batch.take(start..start + arrival.segment_len.min(len - start)) {
-                self.drops.add(reason, 1);
-            }
-        }
-        batch.finish_run();
-        batch.sender
+        let datagrams = (0..len).step_by(step).map(|start| start..start + step.min(len - start));
+        let reception = Reception::new(&self.0, now, arrival.way(), arrival.ecn, buffer);
+        reception.take_all(datagrams, packets).map(|peer| peer as usize)
     }
 }
 
-struct Batch<'a> {
-    shared: &'a Shared,
-    now: Now,
-    arrival: Arrival,
-    buffer: &'a mut [u8],
-    packets: &'a mut Vec<Received>,
-    run: Option<Run>,
-    /// Of the latest fresh packet.
-    sender: Option<PeerId>,
-}
+impl<'a> Reception<'a> {
+    pub(super) fn new(
+        shared: &'a Shared,
+        now: Now,
+        way: Way,
+        outer_ecn: u8,
+        buffer: &'a mut [u8],
+    ) -> Self {
+        Self { shared, now, way, outer_ecn, buffer, run: None, sender: None }
+    }
 
-/// Consecutive datagrams of one session, which share one look-up and one lock.
-struct Run {
-    peer: Arc<SharedPeer>,
-    keys: Arc<SessionKeys>,
-    /// Where its packets start in the output.
-    first: usize,
-    may_roam: bool,
-    allowed_source: Option<IpAddr>,
-}
+    pub(super) fn take_all(
+        mut self,
+        datagrams: impl Iterator<Item = Range<usize>>,
+        packets: &mut Vec<Received>,
+    ) -> Option<PeerId> {
+        for datagram in datagrams {
+            let taken = self.take(datagram, packets);
+            self.counted(taken);
+        }
+        self.finish_run(packets);
+        self.sender
+    }
 
-/// What the fresh packets of a run mean for the connection.
-#[derive(Default)]
-struct Signs {
-    bytes: usize,
-    data: bool,
-    notes: bool,
-    /// Rule N6: not only Probes and Echoes came.
-    roam: bool,
-    echo: bool,
-    /// Rule N3: not only answers came.
-    session_in_use: bool,
-}
+    pub(super) fn counted<T>(&self, result: Result<T, DropReason>) -> Option<T> {
+        result.inspect_err(|&reason| self.shared.drops.add(reason, 1)).ok()
+    }
 
-impl Batch<'_> {
-    fn take(&mut self, datagram: Range<usize>) -> Result<(), DropReason> {
-        if let Datagram::Transport { cipher, receiver, counter } =
+    fn take(
+        &mut self,
+        datagram: Range<usize>,
+        packets: &mut Vec<Received>,
+    ) -> Result<(), DropReason> {
+        let Datagram::Transport { cipher, receiver, counter } =
             Datagram::parse(&self.buffer[datagram.clone()])?
-        {
-            return self.open(cipher, receiver, counter, datagram);
+        else {
+            // Packets before an InitConf must not find their session evicted by it.
+            self.finish_run(packets);
+            let datagram = &self.buffer[datagram];
+            return self.shared.screen(self.now, self.way, Datagram::parse(datagram)?, datagram);
+        };
+        if self.run.as_ref().is_some_and(|(run, _)| run.keys.local_index != receiver) {
+            self.finish_run(packets);
         }
-        // Packets before an InitConf must not find their session evicted by it.
-        self.finish_run();
-        let datagram = &self.buffer[datagram];
-        self.shared.screen(self.now, self.arrival.path(), Datagram::parse(datagram)?, datagram)
+        self.authenticate(cipher, receiver, counter, datagram)
     }
 
-    fn open(
+    /// Opens a datagram in place, and adds it to the run, which it may start.
+    fn authenticate(
         &mut self,
         cipher: Cipher,
         index: Index,
@@ -116,261 +124,53 @@ impl Batch<'_> {
         if counter >= REJECT_AFTER_MESSAGES {
             return Err(DropReason::Expired);
         }
-        if self.run.as_ref().is_some_and(|run| run.keys.local_index != index) {
-            self.finish_run();
+        let sealed = datagram.start + TRANSPORT_HEADER_LEN..datagram.end;
+        let authentic = Authentic { counter, plaintext: sealed.start..sealed.end - TAG_LEN };
+        let mut open = |keys: &SessionKeys| {
+            let opened = keys.open(cipher, counter, &mut self.buffer[sealed.clone()]);
+            opened.map(drop).map_err(|_| DropReason::BadTag)
+        };
+        if let Some((run, datagrams)) = &mut self.run {
+            return open(&run.keys).map(|()| datagrams.push(authentic));
         }
-        let mut unconfirmed = None;
-        let mut run = match self.run.take() {
-            Some(run) => run,
-            None => {
-                let (peer, keys) = match self.shared.slot(index, self.arrival.path())? {
-                    Slot::Session(peer, keys) => (peer, keys),
-                    // Rule C2: these keys have offered no AES, so type 0x14 confirms nothing.
-                    Slot::Pending(entry) => {
-                        (entry.peer.clone(), unconfirmed.insert(entry).session_keys()?)
-                    }
-                    Slot::Initiation(_) => return Err(DropReason::UnknownIndex),
-                };
-                Run { peer, keys, first: self.packets.len(), may_roam: true, allowed_source: None }
+        let (peer, keys, may_roam) = match self.shared.slot(index, self.way)? {
+            Slot::Initiation(_) => return Err(DropReason::UnknownIndex),
+            Slot::Session(peer, keys) => open(&keys).map(|()| (peer, keys, true))?,
+            Slot::Pending(entry) => {
+                // Rule C2: these keys have offered no AES, so type 0x14 confirms nothing.
+                let keys = entry.session_keys()?;
+                open(&keys)?;
+                // Rule N6: a Probe may have overtaken InitConf on a path that works only one way.
+                let kind = Kind::of(&self.buffer[authentic.plaintext.clone()]);
+                let from = Some(self.way).filter(|_| !kind.is_some_and(Kind::only_measures));
+                // Rule 4: the first valid transport packet confirms.
+                // If another thread confirmed first, the packet goes through that session's window.
+                let is_current = self.shared.confirm(self.now, from, &entry, keys.clone());
+                (entry.peer.clone(), keys, is_current != Ok(false))
             }
         };
-
-        let sealed = datagram.start + TRANSPORT_HEADER_LEN..datagram.end;
-        if run.keys.open(cipher, counter, &mut self.buffer[sealed.clone()]).is_err() {
-            self.run = unconfirmed.is_none().then_some(run);
-            return Err(DropReason::BadTag);
-        }
-        let mut range = sealed.start..sealed.end - TAG_LEN;
-        let plaintext = &mut self.buffer[range.clone()];
-        let kind = Kind::of(plaintext);
-        if let Some(entry) = unconfirmed {
-            // Rule N6: a Probe may have overtaken InitConf on a path that works only one way.
-            let from = Some(self.arrival.path()).filter(|_| !kind.is_some_and(Kind::only_measures));
-            // Rule 4: the first valid transport packet confirms.
-            // If another thread confirmed first, the packet goes through that session's window.
-            let is_current = self.shared.confirm(self.now, from, &entry, run.keys.clone());
-            run.may_roam = is_current != Ok(false);
-        }
-        let content = match kind {
-            Some(kind) => Content::Note(kind),
-            None if plaintext.is_empty() => Content::Keepalive,
-            None => match run.accept_packet(self.shared, self.arrival.ecn, plaintext) {
-                Ok(len) => {
-                    range.end = range.start + len;
-                    Content::Packet
-                }
-                Err(reason) => Content::Fault(reason),
-            },
-        };
-        let (peer, datagram_len) = (run.peer.id, datagram.len());
-        self.packets.push(Received { range, peer, counter, datagram_len, content });
-        self.run = Some(run);
+        let mut datagrams = Vec::with_capacity((self.buffer.len() / datagram.len()).min(64));
+        datagrams.push(authentic);
+        self.run = Some((Run { peer, keys, may_roam, allowed_source: None }, datagrams));
         Ok(())
     }
 
-    /// Lets the run take effect, and keeps only the packets to deliver.
-    fn finish_run(&mut self) {
-        let Some(mut run) = self.run.take().filter(|run| run.first < self.packets.len()) else {
-            return;
-        };
-        let shared = self.shared;
-        // Rule 13: nothing from an expired peer takes effect.
-        // Rule 14: nor does anything after a jump, as the replay window may have gone back with it.
-        let has_expired = run.peer.limits.has_expired(self.now);
-        if has_expired || shared.epoch.is_over(self.now) {
-            let reason = if has_expired { DropReason::PeerExpired } else { DropReason::Expired };
-            shared.drops.add(reason, self.packets.drain(run.first..).len());
-            return shared.note_expired(&run.peer);
+    /// Lets the run take effect, and appends the packets to deliver.
+    fn finish_run(&mut self, packets: &mut Vec<Received>) {
+        let Some((mut run, datagrams)) = self.run.take() else { return };
+        if let Some(reason) = self.shared.cut_off(self.now, &run.peer) {
+            return self.shared.drops.add(reason, datagrams.len());
         }
-        let had_notes = shared.with_connection(&run.peer, |connection| {
-            let signs = self.keep_fresh(&run, connection);
-            if signs.bytes > 0 {
-                self.sender = Some(run.peer.id);
-                self.move_timers(&run, &signs, connection);
-            }
-            if signs.notes {
-                self.take_notes(&run, connection);
-            }
-            signs.notes
-        });
-        if had_notes {
-            self.unwrap(&mut run);
-        }
-        run.peer.limits.with_filter(|filter| self.deny(&run, filter));
-        let undeliverable = |packet: &mut Received| {
-            if let Content::Fault(reason) = packet.content {
-                shared.drops.add(reason, 1);
-            }
-            !matches!(packet.content, Content::Packet | Content::Whole { .. })
-        };
-        self.packets.extract_if(run.first.., undeliverable).for_each(drop);
-    }
-
-    /// Deals with what Parts and relay notes hold, which takes other locks than the peer's.
-    fn unwrap(&mut self, run: &mut Run) {
-        let (shared, now, path) = (self.shared, self.now, self.arrival.path());
-        let mut relayed = Vec::new();
-        for packet in &mut self.packets[run.first..] {
-            let result = match &mut packet.content {
-                Content::Note(Kind::RELAY | Kind::RELAYED) => {
-                    let note = &self.buffer[packet.range.clone()];
-                    shared.take_wrapped(now, (&run.peer, path), note, &mut relayed)
-                }
-                // Rule S4: a whole is a relay note, or else gets the checks of any packet.
-                Content::Whole { bytes, .. } if Kind::of(bytes).is_some() => shared
-                    .take_wrapped(now, (&run.peer, path), bytes, &mut relayed)
-                    .map(|()| packet.content = Content::Note(Kind::PART)),
-                Content::Whole { bytes, met_congestion } => {
-                    let outer = if *met_congestion { ecn::CE } else { self.arrival.ecn };
-                    run.accept_packet(shared, outer, bytes).map(|len| bytes.truncate(len))
-                }
-                _ => Ok(()),
-            };
-            if let Err(reason) = result {
-                packet.content = Content::Fault(reason);
-            }
-        }
-        self.packets.append(&mut relayed);
-    }
-
-    /// Comes after the replay window, so that a replay neither counts as a denial nor keeps a flow open.
-    fn deny(&mut self, run: &Run, filter: &mut Filter) {
-        let owner = |address| self.shared.routes.read().lookup(address).map(|peer| peer.id);
-        // What a hub has relayed was judged by the rules of its origin.
-        for packet in self.packets[run.first..].iter_mut().filter(|it| it.peer == run.peer.id) {
-            let is_peers = |address| owner(address) == Some(run.peer.id);
-            if !matches!(packet.content, Content::Packet | Content::Whole { .. }) {
-                continue;
-            }
-            match filter.receives(self.now.monotonic, packet.bytes(self.buffer), is_peers) {
-                Verdict::Pass => {}
-                Verdict::Deny => packet.content = Content::Fault(DropReason::Denied),
-                Verdict::Ask(bytes) => {
-                    self.shared.drops.add(DropReason::Denied, 1);
-                    (packet.range, packet.content) =
-                        (0..0, Content::Whole { bytes, met_congestion: false });
-                }
-            }
-        }
-    }
-
-    /// Passes the run through expiry and the replay window.
-    fn keep_fresh(&mut self, run: &Run, connection: &mut Connection) -> Signs {
-        let (now, expiry) = (self.now.monotonic, connection.period().expiry());
-        let takes_notes = connection.notes.are_on();
-        let mut session =
-            connection.sessions.get_mut(run.keys.id).filter(|it| it.age(now) < expiry);
-        let mut signs = Signs::default();
-        for packet in &mut self.packets[run.first..] {
-            match session.as_mut().map(|session| session.replay.accept(packet.counter)) {
-                None => packet.content = Content::Fault(DropReason::Expired),
-                Some(false) => packet.content = Content::Fault(DropReason::Replay),
-                Some(true) => {
-                    if matches!(packet.content, Content::Note(_)) && !takes_notes {
-                        packet.content = Content::Fault(DropReason::BadPacket);
-                    }
-                    signs.add(packet, self.buffer);
-                }
-            }
-        }
-        signs
-    }
-
-    fn move_timers(&self, run: &Run, signs: &Signs, connection: &mut Connection) {
-        let now = self.now.monotonic;
-        run.peer.received.add(signs.bytes);
-        let Some(session) = connection.sessions.get_mut(run.keys.id) else { return };
-        if signs.session_in_use {
-            session.last_received = Some(now);
-        }
-        // Rule N8: packets that a Goodbye has overtaken are delivered, but their sender is gone.
-        if session.is_closed {
-            return;
-        }
-        if signs.roam && run.may_roam {
-            connection.roam(now, self.arrival.path());
-        } else if signs.echo {
-            connection.paths.echo_came(now, self.arrival.path());
-        }
-        if signs.roam || signs.session_in_use {
-            connection.authenticated_packet_received(now);
-        } else {
-            connection.echo_received(now);
-        }
-        if signs.data {
-            connection.data_received(now);
-        }
-    }
-
-    fn take_notes(&mut self, run: &Run, connection: &mut Connection) {
-        let via = Via { session: run.keys.id, path: self.arrival.path() };
-        for packet in &mut self.packets[run.first..] {
-            let Content::Note(_) = packet.content else { continue };
-            let note = Note::parse(&self.buffer[packet.range.clone()]);
-            match note
-                .and_then(|it| connection.take_note(self.now, via, packet.counter, it))
-                .and(note)
-            {
-                Err(reason) => packet.content = Content::Fault(reason),
-                Ok(Note::Part(part)) => {
-                    let (now, marked) = (self.now.monotonic, self.arrival.ecn == ecn::CE);
-                    let (sender, drops) = ((run.peer.id, via.session), &self.shared.drops);
-                    if let Some(whole) =
-                        self.shared.wholes.lock().add(now, sender, part, marked, drops)
-                    {
-                        let (bytes, met_congestion) = (whole.bytes, whole.met_congestion);
-                        (packet.range, packet.content) =
-                            (0..0, Content::Whole { bytes, met_congestion });
-                    }
-                }
-                Ok(_) => {}
-            }
+        let commit = |connection: &mut _| self.commit(&run, datagrams, connection);
+        if let Some(payloads) = self.shared.with_connection(&run.peer, commit) {
+            self.sender = Some(run.peer.id);
+            self.admit(&mut run, payloads, packets);
         }
     }
 }
 
-impl Run {
-    /// Checks a packet's form and source, and gives it the outer header's congestion mark.
-    /// Returns its length without padding.
-    fn accept_packet(
-        &mut self,
-        shared: &Shared,
-        outer_ecn: u8,
-        padded: &mut [u8],
-    ) -> Result<usize, DropReason> {
-        let IpPacket { source, len, .. } = IpPacket::parse(padded)?;
-        if len > padded.len() {
-            return Err(DropReason::BadPacket);
-        }
-        if self.allowed_source != Some(source) {
-            if shared.routes.read().lookup(source).is_none_or(|owner| owner.id != self.peer.id) {
-                // Every host sends some of these by itself, and they mean no mistake.
-                if !matches!(source, IpAddr::V6(it) if it.is_unicast_link_local() || it.is_unspecified())
-                {
-                    *self.peer.wrong_source.lock() = Some(source);
-                }
-                return Err(DropReason::WrongSource);
-            }
-            self.allowed_source = Some(source);
-        }
-        ecn::decapsulate(outer_ecn, padded)?;
-        Ok(len)
-    }
-}
-
-impl Signs {
-    fn add(&mut self, packet: &Received, buffer: &[u8]) {
-        self.bytes += packet.datagram_len;
-        if let Content::Note(kind) = packet.content {
-            self.notes = true;
-            self.data |= kind.is_data();
-            self.roam |= !kind.only_measures();
-            self.echo |= kind == Kind::ECHO;
-            self.session_in_use |=
-                Note::parse(&buffer[packet.range()]).is_ok_and(|it| !it.is_answer());
-        } else {
-            self.data |= !matches!(packet.content, Content::Keepalive);
-            (self.roam, self.session_in_use) = (true, true);
-        }
+impl Authentic {
+    pub(super) fn datagram_len(&self) -> usize {
+        self.plaintext.len() + TRANSPORT_OVERHEAD
     }
 }

@@ -3,80 +3,75 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use crate::notes::Kind;
-use crate::paths::{Carrier, Path};
+use crate::paths::Way;
 use crate::peer::PeerId;
-use crate::{DropReason, Endpoint, WebSocketId};
+use crate::{Path, WebSocketId};
 
 /// How some datagrams came.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Arrival {
-    /// Their source.
-    pub from: Endpoint,
+    /// The path that they took.
+    pub from: Path,
     /// The length of each but the last.
     pub segment_len: usize,
     /// The two ECN bits of their IP header.
     pub ecn: u8,
-    carrier: Carrier,
+    websocket_client: Option<SocketAddr>,
 }
 
-/// A packet that is authentic, fresh, and from an address of its peer's.
+/// A packet that is authentic, fresh, from an address of its peer's, and allowed.
 #[derive(Clone, Debug)]
 pub struct Received {
-    pub(super) range: Range<usize>,
-    pub(super) peer: PeerId,
-    pub(super) counter: u64,
-    pub(super) datagram_len: usize,
-    pub(super) content: Content,
+    peer: PeerId,
+    place: Place,
 }
 
-/// What an authentic datagram holds. Only packets and wholes are handed out.
 #[derive(Clone, Debug)]
-pub(super) enum Content {
-    Packet,
-    /// What its Part finished, or what came by relay.
-    Whole {
-        bytes: Vec<u8>,
-        met_congestion: bool,
-    },
-    Keepalive,
-    Note(Kind),
-    Fault(DropReason),
+enum Place {
+    InBuffer(Range<usize>),
+    /// It came in Parts or by relay, or was held back.
+    Owned(Vec<u8>),
 }
 
 impl Arrival {
     /// Datagrams without a congestion mark.
-    pub fn new(from: Endpoint, segment_len: usize) -> Self {
-        Self { from, segment_len, ecn: 0, carrier: Carrier::Udp }
+    pub fn new(from: Path, segment_len: usize) -> Self {
+        Self { from, segment_len, ecn: 0, websocket_client: None }
     }
 
     /// One message of `len` bytes. Cookies and rate limits take `remote` for its source.
     pub fn over_websocket(id: WebSocketId, remote: SocketAddr, len: usize) -> Self {
-        Self { carrier: Carrier::WebSocket(id), ..Self::new(remote.into(), len) }
+        Self { websocket_client: Some(remote), ..Self::new(Path::WebSocket(id), len) }
     }
 
-    pub(super) fn on(path: Path, len: usize) -> Self {
-        Self { carrier: path.carrier, ..Self::new(path.endpoint(), len) }
-    }
-
-    pub(super) fn path(&self) -> Path {
-        Path { carrier: self.carrier, remote: self.from.remote, local: self.from.local }
+    pub(super) fn way(&self) -> Way {
+        let way = Way::from(self.from);
+        Way { remote: self.websocket_client.unwrap_or(way.remote), ..way }
     }
 }
 
 impl Received {
-    /// The packet, given the buffer that was opened.
-    pub fn bytes<'a>(&'a self, buffer: &'a [u8]) -> &'a [u8] {
-        match &self.content {
-            Content::Whole { bytes, .. } => bytes,
-            _ => &buffer[self.range()],
+    pub(super) fn in_buffer(peer: PeerId, range: Range<usize>) -> Self {
+        Self { peer, place: Place::InBuffer(range) }
+    }
+
+    pub(super) fn owned(peer: PeerId, packet: Vec<u8>) -> Self {
+        Self { peer, place: Place::Owned(packet) }
+    }
+
+    pub(super) fn take_out_of(&mut self, buffer: &[u8]) {
+        if let Place::InBuffer(range) = &self.place {
+            self.place = Place::Owned(buffer[range.clone()].to_vec());
         }
     }
 
-    /// Where the packet lies in the buffer. Empty if it came in Parts or by relay, and so lies elsewhere.
-    pub fn range(&self) -> Range<usize> {
-        self.range.clone()
+    /// The packet, given the buffer that was opened.
+    pub fn bytes<'a>(&'a self, buffer: &'a [u8]) -> &'a [u8] {
+        match &self.place {
+            Place::InBuffer(range) => &buffer[range.clone()],
+            Place::Owned(packet) => packet,
+        }
     }
 
     /// A number that is the same for all packets of one peer, for choosing a queue.

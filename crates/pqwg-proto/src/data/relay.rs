@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::received::{Arrival, Content, Received};
-use super::{Sealer, Shared};
-use crate::inbox::Mail;
+use super::link::{Link, push_all};
+use super::receive::Reception;
+use super::{Received, Sealer, Shared};
 use crate::notes::{Features, Note};
-use crate::paths::{Carrier, Path};
+use crate::paths::{Carrier, Way};
 use crate::peer::{PeerId, SharedPeer};
+use crate::queues::{Cargo, FlowId};
 use crate::time::Moment;
 use crate::{DropReason, Fingerprint, Now, Transmit};
 
@@ -20,12 +21,16 @@ pub(crate) struct Relays {
     /// The same peers, by `id`.
     origins: BTreeMap<Fingerprint, PeerId>,
     /// The peers between which we relay.
-    members: BTreeMap<Fingerprint, PeerId>,
+    members: BTreeMap<Fingerprint, Arc<SharedPeer>>,
 }
 
 impl Relays {
     fn hub(&self, peer: PeerId) -> Option<&Arc<SharedPeer>> {
         self.hubs.get(&peer).map(|(_, hub)| hub)
+    }
+
+    fn is_member(&self, peer: &SharedPeer) -> bool {
+        self.members.get(&peer.key.fingerprint()).is_some_and(|member| member.id == peer.id)
     }
 
     pub(crate) fn reached_through(&self, hub: PeerId) -> Vec<Fingerprint> {
@@ -43,9 +48,9 @@ impl Relays {
         }
     }
 
-    pub(crate) fn set_member(&mut self, peer: &SharedPeer, is_member: bool) {
+    pub(crate) fn set_member(&mut self, peer: &Arc<SharedPeer>, is_member: bool) {
         if is_member {
-            self.members.insert(peer.key.fingerprint(), peer.id);
+            self.members.insert(peer.key.fingerprint(), peer.clone());
         } else {
             self.members.remove(&peer.key.fingerprint());
         }
@@ -61,11 +66,12 @@ impl Shared {
     pub(crate) fn transmits(
         &self,
         now: Moment,
-        path: Path,
+        path: Way,
         datagrams: impl IntoIterator<Item = Vec<u8>>,
     ) -> Vec<Transmit> {
         let Carrier::Relay(peer) = path.carrier else {
-            return datagrams.into_iter().map(|datagram| path.transmit(datagram)).collect();
+            let transmit = |datagram| Some(Transmit { path: path.path()?, datagram });
+            return datagrams.into_iter().filter_map(transmit).collect();
         };
         let route = self.relays.read().hubs.get(&peer).cloned();
         let wrap = |datagram: Vec<u8>| {
@@ -78,7 +84,7 @@ impl Shared {
     }
 
     /// Seals a Relay or Relayed note for the next hop.
-    pub(crate) fn send_wrapped(
+    fn send_wrapped(
         &self,
         now: Moment,
         hop: &SharedPeer,
@@ -97,13 +103,15 @@ impl Shared {
     pub(super) fn take_wrapped(
         &self,
         now: Now,
-        (sender, path): (&SharedPeer, Path),
+        (sender, path): (&Arc<SharedPeer>, Way),
         note: &[u8],
         packets: &mut Vec<Received>,
     ) -> Result<(), DropReason> {
         match Note::parse(note)? {
             _ if matches!(path.carrier, Carrier::Relay(_)) => Err(DropReason::RelayRefused),
-            Note::Relay { destination, datagram } => self.pass_on(sender, destination, datagram),
+            Note::Relay { destination, datagram } => {
+                self.pass_on(now, sender, destination, datagram)
+            }
             Note::Relayed { origin, datagram } => {
                 let origin = {
                     let relays = self.relays.read();
@@ -113,34 +121,69 @@ impl Shared {
                     origin.filter(is_via_sender).ok_or(DropReason::RelayUnexpected)?
                 };
                 let (mut datagram, first) = (datagram.to_vec(), packets.len());
-                let arrival = Arrival::on(Path::relay(origin), datagram.len());
-                self.open(now, arrival, &mut datagram, packets);
-                // They do not lie in the caller's buffer.
-                for packet in packets[first..].iter_mut().filter(|it| !it.range.is_empty()) {
-                    let bytes = datagram[std::mem::take(&mut packet.range)].to_vec();
-                    packet.content = Content::Whole { bytes, met_congestion: false };
-                }
+                let whole = std::iter::once(0..datagram.len());
+                Reception::new(self, now, Way::relay(origin), 0, &mut datagram)
+                    .take_all(whole, packets);
+                packets[first..].iter_mut().for_each(|packet| packet.take_out_of(&datagram));
                 Ok(())
             }
             _ => Err(DropReason::BadPacket),
         }
     }
 
-    /// Queues the note for the control plane, so that a flood costs this thread little
-    /// and the drops fall on the pair that floods.
+    /// A note counts against the rates of both ends, and always waits its turn, so that the drops
+    /// fall on the pair that floods.
     fn pass_on(
         &self,
-        sender: &SharedPeer,
+        now: Now,
+        sender: &Arc<SharedPeer>,
         destination: Fingerprint,
         datagram: &[u8],
     ) -> Result<(), DropReason> {
-        let origin = sender.key.fingerprint();
-        let pair = {
-            let members = &self.relays.read().members;
-            members.get(&origin).copied().zip(members.get(&destination).copied())
+        let destination = {
+            let relays = self.relays.read();
+            let is_allowed = |it: &Arc<SharedPeer>| it.id != sender.id && relays.is_member(sender);
+            relays.members.get(&destination).cloned().filter(is_allowed)
         };
-        let pair = pair.filter(|(from, to)| from != to).ok_or(DropReason::RelayRefused)?;
-        self.post(Mail::Relayed(pair, Note::Relayed { origin, datagram }.to_bytes()));
+        let destination = destination.ok_or(DropReason::RelayRefused)?;
+        let note = Note::Relayed { origin: sender.key.fingerprint(), datagram }.to_bytes();
+        if self.from_peers.is_clear_for(sender) {
+            self.queue_relayed(now, [sender, &destination], note);
+        } else {
+            let flow = FlowId::of_relayed(&destination, &note);
+            let cargo = [Cargo::Relayed(note, destination)];
+            self.from_peers.push(now.monotonic, sender, flow, cargo, &self.drops);
+        }
         Ok(())
+    }
+
+    pub(super) fn queue_relayed(
+        &self,
+        now: Now,
+        [origin, destination]: [&Arc<SharedPeer>; 2],
+        note: Vec<u8>,
+    ) {
+        let flow = FlowId::of_relayed(origin, &note);
+        let cargo = [Cargo::Relayed(note, origin.clone())];
+        self.to_peers.push(now.monotonic, destination, flow, cargo, &self.drops);
+    }
+
+    /// Sends on a note that waited in the queue, if both ends are still relayed for.
+    pub(super) fn send_relayed(
+        &self,
+        now: Now,
+        pair @ [_, destination]: [&SharedPeer; 2],
+        note: &[u8],
+        link: &mut impl Link,
+    ) {
+        let is_member =
+            |peer| self.cut_off(now, peer).is_none() && self.relays.read().is_member(peer);
+        if !pair.into_iter().all(is_member) {
+            return self.drops.add(DropReason::RelayRefused, 1);
+        }
+        match self.send_wrapped(now.monotonic, destination, note, None) {
+            Ok(transmits) => push_all(link, 0, transmits),
+            Err(reason) => self.drops.add(reason, 1),
+        }
     }
 }

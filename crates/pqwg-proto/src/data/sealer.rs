@@ -1,71 +1,64 @@
 //! Seals packets under counters that were reserved for them.
 
 use super::icmp::Complaint;
+use super::link::{Link, Packet, copy_segment, push_all};
 use super::{Shared, ecn};
 use crate::notes::{Kind, Note, parts};
-use crate::paths::PathKind;
 use crate::peer::{Permit, SharedPeer};
 use crate::wire::{TRANSPORT_HEADER_LEN, TRANSPORT_OVERHEAD};
-use crate::{DropReason, Endpoint, Now, Transmit, WebSocketId, session};
+use crate::{DropReason, Now, Transmit, session};
 
 /// Seals a batch of packets for one peer, each under a counter of its own, without a lock.
-pub struct Sealer<'a> {
+pub(crate) struct Sealer<'a> {
     shared: &'a Shared,
     peer: &'a SharedPeer,
     permit: Permit,
     mtu: usize,
     /// The longest plaintext that the path carries.
     room: usize,
-    is_relayed: bool,
     sealed_bytes: usize,
 }
 
 impl<'a> Sealer<'a> {
     pub(crate) fn new(shared: &'a Shared, peer: &'a SharedPeer, permit: Permit) -> Self {
         let room = permit.path_limit.map_or(usize::MAX, |limit| limit.room());
-        let is_relayed = permit.to.kind() == PathKind::Relay;
-        Self { shared, peer, permit, mtu: shared.mtu(), room, is_relayed, sealed_bytes: 0 }
+        Self { shared, peer, permit, mtu: shared.mtu(), room, sealed_bytes: 0 }
     }
 
-    /// Where the datagrams of [`Self::seal`] go, unless to a [WebSocket](Self::websocket).
-    pub fn endpoint(&self) -> Endpoint {
-        self.permit.to.endpoint()
-    }
-
-    /// The WebSocket that the datagrams of [`Self::seal`] go to, if they do.
-    pub fn websocket(&self) -> Option<WebSocketId> {
-        self.permit.to.websocket()
-    }
-
-    /// The ECN field for the IP header around this packet's datagrams (RFC 6040).
-    /// It is zero for a peer that may not carry congestion marks inward.
-    pub fn outer_ecn(&self, packet: &[u8]) -> u8 {
-        if self.permit.peer_sends_offers && !self.is_relayed { ecn::of(packet) } else { 0 }
-    }
-
-    /// Whether the path carries a packet in one datagram, and not by relay. If not, use [`Self::seal_parts`].
-    pub fn fits(&self, packet_len: usize) -> bool {
-        packet_len <= self.room && !self.is_relayed
+    /// Seals each segment in the link's buffer, unless it needs Parts or a relay.
+    pub(super) fn send(mut self, now: Now, packet: &(impl Packet + ?Sized), link: &mut impl Link) {
+        let path = self.permit.to.path();
+        // RFC 6040: no ECN for a peer that may not carry congestion marks inward.
+        let has_ecn = self.permit.peer_sends_offers && path.is_some();
+        let ecn = if has_ecn { ecn::of(packet.bytes()) } else { 0 };
+        for number in 0..packet.segments() {
+            let len = packet.segment_len(number);
+            if let Some(path) = path.filter(|_| len <= self.room) {
+                link.push(path, ecn, self.sealed_len(len), |datagram| {
+                    packet.write_segment(number, &mut datagram[TRANSPORT_HEADER_LEN..][..len]);
+                    self.seal_into(datagram, len).is_some()
+                });
+                continue;
+            }
+            let segment = copy_segment(packet, number);
+            push_all(link, ecn, self.seal_parts(&segment));
+            if number == 0
+                && let Some(error) = self.too_big(now, &segment)
+            {
+                link.reject(error);
+            }
+        }
     }
 
     /// The length of the datagram that will carry a packet.
-    pub fn sealed_len(&self, packet_len: usize) -> usize {
+    fn sealed_len(&self, packet_len: usize) -> usize {
         // Rule S2: padding stops at the path's size.
         let padded = session::padded_len(packet_len, self.mtu);
         TRANSPORT_OVERHEAD + padded.min(self.room).max(packet_len)
     }
 
-    /// Turns the packet at `buffer[TRANSPORT_HEADER_LEN..][..packet_len]` into a datagram at the
-    /// start of `buffer`, and returns its length. `None` if it does not fit or the counters are used up.
-    pub fn seal(&mut self, buffer: &mut [u8], packet_len: usize) -> Option<usize> {
-        let len = self.sealed_len(packet_len);
-        self.seal_into(buffer.get_mut(..len).filter(|_| !self.is_relayed)?, packet_len)?;
-        Some(len)
-    }
-
-    /// Seals a packet in as many datagrams as the path needs, each with where it goes. The counters must come from
-    /// [`Route::reserve_for`](super::Route::reserve_for).
-    pub fn seal_parts(&mut self, packet: &[u8]) -> Vec<Transmit> {
+    /// Seals a packet in as many datagrams as the path needs, each with where it goes.
+    pub(crate) fn seal_parts(&mut self, packet: &[u8]) -> Vec<Transmit> {
         let datagrams = if packet.len() <= self.room {
             self.seal_copy(packet).map(|datagram| vec![datagram])
         } else {
@@ -80,17 +73,12 @@ impl<'a> Sealer<'a> {
         self.shared.transmits(self.permit.issued_at, self.permit.to, datagrams.unwrap_or_default())
     }
 
-    /// The ICMP error to deliver if a packet does not [fit](Self::fits), so that its sender sends
+    /// The ICMP error to deliver if a packet does not fit, so that its sender sends
     /// smaller ones. `None` if the sender cannot, or too many errors have gone out.
-    pub fn too_big(&self, now: Now, packet: &[u8]) -> Option<Vec<u8>> {
+    fn too_big(&self, now: Now, packet: &[u8]) -> Option<Vec<u8>> {
         // Rule S3: only once the search is over, since senders remember a size.
         self.permit.path_limit.filter(|limit| limit.is_settled)?;
         self.shared.icmp.error(now.monotonic, Complaint::TooBig { mtu: self.room }, packet)
-    }
-
-    /// For a packet that [fits](Self::fits).
-    pub(super) fn seal_one(&mut self, packet: &[u8]) -> Option<Transmit> {
-        self.seal_copy(packet).map(|datagram| self.permit.to.transmit(datagram))
     }
 
     pub(crate) fn send_note(&mut self, note: Note) -> Vec<Transmit> {

@@ -1,153 +1,173 @@
-//! From packets to datagrams.
+//! From packets to datagrams: route, check, queue if need be, reserve counters, seal.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::icmp::Complaint;
+use super::link::{Link, Packet, copy_segment};
 use super::{DataPlane, Sealer, Shared};
 use crate::inbox::Mail;
-use crate::ip::IpPacket;
-use crate::paths::SMALL_PROBE_LEN;
-use crate::peer::{Connection, SharedPeer};
-use crate::{DropReason, Now, TRANSPORT_OVERHEAD, Transmit, Trouble};
+use crate::paths::Way;
+use crate::peer::SharedPeer;
+use crate::queues::{Cargo, Exit, FlowId, Room};
+use crate::{DropReason, Now, Path, Transmit};
 
-/// The most peers in a routing loop that is recognised.
-const MAX_LOOP: usize = 8;
-
-/// The peer that a packet is for. Good for any packets with the same destination.
-pub struct Route<'a> {
+/// The far side of the queue for peers.
+struct ToNetwork<'a, L> {
     shared: &'a Shared,
-    peer: Arc<SharedPeer>,
+    now: Now,
+    link: &'a mut L,
 }
 
 impl DataPlane {
-    /// Seals one IP packet. `None` means that it waits for a session, is too large for the path or goes by relay,
-    /// and will come out of [`Device::poll`](crate::Device::poll).
-    /// To send batches without allocating, use [`Self::route`].
-    pub fn send(&self, now: Now, packet: &[u8]) -> Result<Option<Transmit>, DropReason> {
-        let route = self.route(packet)?;
-        route.check(now, packet)?;
-        let sealer = route.reserve_for(now, 1, packet.len());
-        let Some(mut sealer) = sealer.filter(|sealer| sealer.fits(packet.len())) else {
-            route.stage(packet);
-            return Ok(None);
-        };
-        sealer.seal_one(packet).map(Some).ok_or(DropReason::BadPacket)
+    /// Sends an IP packet to its peer. End each batch of these with [`Self::flush`].
+    ///
+    /// It is sealed into `link` at once if nothing waits and its path has room. Otherwise it is
+    /// queued. If it has to wait for a session, it will come out of [`Device::poll`](crate::Device::poll).
+    pub fn send(
+        &self,
+        now: Now,
+        packet: &(impl Packet + ?Sized),
+        link: &mut impl Link,
+    ) -> Result<(), DropReason> {
+        let (shared, bytes) = (&*self.0, packet.bytes());
+        let checked = |peer: Arc<_>| shared.check(now, &peer, bytes).map(|()| peer);
+        let peer = shared.route(bytes).and_then(checked).inspect_err(|&reason| {
+            shared.drops.add(reason, 1);
+            if reason == DropReason::NoRoute
+                && let Some(error) = shared.icmp.error(now.monotonic, Complaint::Unreachable, bytes)
+            {
+                link.reject(error);
+            }
+        })?;
+        // The last datagram may exceed the room.
+        let wanted = (packet.segments() - 1) * packet.segment_len(0) + 1;
+        let has_room = |path| link.room(path, wanted) >= wanted;
+        if shared.to_peers.is_clear_for(&peer) && shared.first_hop(&peer).is_none_or(has_room) {
+            shared.seal(now, &peer, packet, link);
+        } else {
+            // Another thread may release these, and must not get ahead of what passed by.
+            link.flush();
+            let cargo = (0..packet.segments()).map(|it| Cargo::Packet(copy_segment(packet, it)));
+            let flow = FlowId::of_packet(bytes);
+            shared.to_peers.push(now.monotonic, &peer, flow, cargo, &shared.drops);
+        }
+        Ok(())
     }
 
-    /// Finds the peer for an IP packet, of which only the headers are read.
-    pub fn route(&self, packet: &[u8]) -> Result<Route<'_>, DropReason> {
-        self.0.route(packet).inspect_err(|&reason| self.0.drops.add(reason, 1))
+    /// Seals into `link` what is queued and may go now, and flushes it. Call this after each batch
+    /// that was sent or opened, and at [`Self::deadline`].
+    pub fn flush(&self, now: Now, link: &mut impl Link) {
+        link.flush();
+        let shared = &*self.0;
+        shared.to_peers.release(now.monotonic, &mut ToNetwork { shared, now, link }, &shared.drops);
     }
 
-    /// Whether an address is within some peer's allowed IPs.
+    /// For tests: takes `counters` counters, and seals any bytes under the first, as a faulty peer might.
     #[doc(hidden)]
-    pub fn has_route(&self, to: IpAddr) -> bool {
-        self.0.routes.read().lookup(to).is_some()
-    }
-
-    /// The ICMP error to deliver for a packet that had [no route](DropReason::NoRoute).
-    /// `None` if it may get none, or too many have gone out.
-    pub fn unreachable(&self, now: Now, packet: &[u8]) -> Option<Vec<u8>> {
-        self.0.icmp.error(now.monotonic, Complaint::Unreachable, packet)
+    pub fn seal_unchecked(
+        &self,
+        now: Now,
+        to: IpAddr,
+        counters: usize,
+        plaintext: &[u8],
+    ) -> Option<Vec<Transmit>> {
+        let peer = self.0.routes.read().lookup(to).cloned()?;
+        Some(self.0.reserve(now, &peer, counters, 0)?.seal_parts(plaintext))
     }
 }
 
 impl Shared {
-    fn route(&self, packet: &[u8]) -> Result<Route<'_>, DropReason> {
-        let packet = IpPacket::parse(packet)?;
-        let own_datagram = packet.udp_from(self.local_port());
-        // Rule P6: a peer must not reach what lies behind our other peers.
-        if own_datagram.is_some_and(|(_, len)| len == SMALL_PROBE_LEN + TRANSPORT_OVERHEAD) {
-            return Err(DropReason::ProbeInTunnel);
+    /// Holds a packet against the peer's limits, and notes the flow that it opens.
+    fn check(&self, now: Now, peer: &SharedPeer, packet: &[u8]) -> Result<(), DropReason> {
+        // Rule 13: no packet goes to an expired peer.
+        if peer.limits.has_expired(now) {
+            self.note_expired(peer);
+            return Err(DropReason::PeerExpired);
         }
-        let Some(peer) = self.routes.read().lookup(packet.destination).cloned() else {
-            // Kernels chatter on any interface that comes up, and that must not look like a mistake in the config.
-            let is_chatter = packet.destination.is_multicast();
-            return Err(if is_chatter { DropReason::Multicast } else { DropReason::NoRoute });
-        };
-        if let Some((destination, _)) = own_datagram
-            && self.is_looping(&peer, destination)
-        {
-            self.with_connection(&peer, |connection| connection.report(Trouble::RoutingLoop));
-            return Err(DropReason::RoutingLoop);
-        }
-        Ok(Route { shared: self, peer })
+        let is_allowed = peer.limits.with_filter(|filter| filter.sends(now.monotonic, packet));
+        if is_allowed { Ok(()) } else { Err(DropReason::Denied) }
     }
 
-    /// Whether a datagram of our own, sealed for `carrier`, would come round to `destination` again.
-    ///
-    /// One peer may rightly be reached through another, and an endpoint among the allowed IPs may
-    /// still be routed around the tunnel. So a hop counts only if a datagram was seen to take it.
-    fn is_looping(&self, carrier: &SharedPeer, destination: (IpAddr, u16)) -> bool {
-        let endpoint = |connection: &Connection| {
-            connection.path()?.udp_address().map(|to| (to.ip().to_canonical(), to.port()))
+    /// The path on which a peer's datagrams leave: its own, or its hub's. Without a session none leave.
+    fn first_hop(&self, peer: &SharedPeer) -> Option<Path> {
+        let way = peer.connection.lock().data_way()?;
+        way.path().or_else(|| self.hub_of(peer.id)?.connection.lock().path().and_then(Way::path))
+    }
+
+    fn seal(
+        &self,
+        now: Now,
+        peer: &SharedPeer,
+        packet: &(impl Packet + ?Sized),
+        link: &mut impl Link,
+    ) {
+        match self.reserve(now, peer, packet.segments(), packet.segment_len(0)) {
+            Some(sealer) => sealer.send(now, packet, link),
+            None => {
+                (0..packet.segments()).for_each(|it| self.stage(peer, &copy_segment(packet, it)))
+            }
+        }
+    }
+
+    /// Reserves counters for `count` packets of up to `longest` bytes, and for their Parts.
+    fn reserve<'a>(
+        &'a self,
+        now: Now,
+        peer: &'a SharedPeer,
+        count: usize,
+        longest: usize,
+    ) -> Option<Sealer<'a>> {
+        if self.cut_off(now, peer).is_some() {
+            return None;
+        }
+        let permit = self.with_connection(peer, |connection| {
+            if connection.must_stage() {
+                return None;
+            }
+            connection.reserve_data(now.monotonic, count, longest, self.mtu())
+        })?;
+        Some(Sealer::new(self, peer, permit))
+    }
+
+    /// Keeps a packet until there is a session. When too many wait, the oldest goes.
+    fn stage(&self, peer: &SharedPeer, packet: &[u8]) {
+        let (wake, pushed_out) = {
+            let mut connection = peer.connection.lock();
+            (connection.staged.is_watched(), connection.staged.push(packet))
         };
-        let first = {
-            let mut connection = carrier.connection.lock();
-            connection.carried = Some(destination);
-            endpoint(&connection)
-        };
-        let next = |&hop: &(IpAddr, u16)| {
-            let carrier =
-                self.routes.read().lookup(hop.0).cloned().filter(|_| hop != destination)?;
-            let mut connection = carrier.connection.lock();
-            // A sighting is used up, so that a mended route is not held against the peer.
-            connection
-                .carried
-                .take_if(|carried| *carried == hop)
-                .and_then(|_| endpoint(&connection))
-        };
-        std::iter::successors(first, next).take(MAX_LOOP).any(|hop| hop == destination)
+        self.drops.add(DropReason::QueueFull, pushed_out);
+        // The control plane either sends them or starts the handshake that will.
+        if wake {
+            self.post(Mail::Peer(peer.id));
+        }
     }
 }
 
-impl Route<'_> {
-    /// Holds a packet against the peer's limits, and notes the flow that it opens. Call this for
-    /// each packet, or once for all segments of one. Without it, a peer that has or later gets
-    /// [`may_reach`](crate::PeerSettings::may_reach) cannot reply to our side.
-    pub fn check(&self, now: Now, packet: &[u8]) -> Result<(), DropReason> {
-        let (shared, limits) = (self.shared, &self.peer.limits);
-        // Rule 13: no packet goes to an expired peer.
-        let reason = if limits.has_expired(now) {
-            shared.note_expired(&self.peer);
-            DropReason::PeerExpired
-        } else if !limits.with_filter(|filter| filter.sends(now.monotonic, packet)) {
-            DropReason::Denied
-        } else {
-            return Ok(());
-        };
-        shared.drops.add(reason, 1);
-        Err(reason)
+impl<L: Link> Exit for ToNetwork<'_, L> {
+    fn room(&mut self, peer: &SharedPeer) -> Room {
+        let Some(path) = self.shared.first_hop(peer) else { return Room::Bytes(usize::MAX) };
+        match (self.link.room(path, 1), path) {
+            (0, Path::Udp { .. }) => Room::NoneForAll,
+            (0, Path::WebSocket(_)) => Room::NoneForPeer,
+            (bytes, _) => Room::Bytes(bytes),
+        }
     }
 
-    /// Reserves counters for `count` packets of up to `longest` bytes, and for their
-    /// [Parts](Sealer::seal_parts). `None` means that they must be [staged](Self::stage).
-    pub fn reserve_for(&self, now: Now, count: usize, longest: usize) -> Option<Sealer<'_>> {
-        // Rule 14: the counters may have been used before, by the machine that this is a copy of.
-        if self.shared.epoch.is_over(now) {
-            self.shared.note_expired(&self.peer);
-            return None;
-        }
-        let permit = self.shared.with_connection(&self.peer, |connection| {
-            if connection.must_stage() || self.peer.limits.has_expired(now) {
-                return None;
+    fn pass(&mut self, peer: &Arc<SharedPeer>, cargo: Cargo) {
+        let Self { shared, now, link } = self;
+        match cargo {
+            Cargo::Packet(_) if peer.limits.has_expired(*now) => {
+                shared.drops.add(DropReason::PeerExpired, 1);
             }
-            connection.reserve_data(now.monotonic, count, longest, self.shared.mtu())
-        })?;
-        Some(Sealer::new(self.shared, &self.peer, permit))
+            Cargo::Packet(packet) => shared.seal(*now, peer, &packet, *link),
+            Cargo::Relayed(note, origin) => {
+                shared.send_relayed(*now, [&origin, peer], &note, *link)
+            }
+        }
     }
 
-    /// Keeps a packet until there is a session. When the queue is full the oldest packet goes.
-    pub fn stage(&self, packet: &[u8]) {
-        let (wake, pushed_out) = {
-            let mut connection = self.peer.connection.lock();
-            (connection.staged.is_watched(), connection.staged.push(packet))
-        };
-        self.shared.drops.add(DropReason::QueueFull, pushed_out);
-        // The control plane either sends the queue or starts the handshake that will.
-        if wake {
-            self.shared.post(Mail::Peer(self.peer.id));
-        }
+    fn flush(&mut self) {
+        self.link.flush();
     }
 }

@@ -8,7 +8,7 @@ use crate::cookie::Cookie;
 use crate::data::Shared;
 use crate::inbox::{Mail, ReplyTo};
 use crate::indices::Slot;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::time::Moment;
 use crate::wire::{Datagram, Index, Message, Piece};
 use crate::{DropReason, Fingerprint, Now, Protocol, pending};
@@ -25,7 +25,7 @@ impl Shared {
     pub(crate) fn screen(
         &self,
         now: Now,
-        from: Path,
+        from: Way,
         parsed: Datagram,
         datagram: &[u8],
     ) -> Result<(), DropReason> {
@@ -78,12 +78,7 @@ impl Shared {
 
 impl Device {
     /// Takes a datagram that passed [`Shared::screen`], and hands on the message once it is whole.
-    pub(super) fn admit(
-        &mut self,
-        now: Now,
-        from: Path,
-        datagram: &[u8],
-    ) -> Result<(), DropReason> {
+    pub(super) fn admit(&mut self, now: Now, from: Way, datagram: &[u8]) -> Result<(), DropReason> {
         let piece = match Datagram::parse(datagram)? {
             Datagram::Handshake(piece) => piece,
             Datagram::CookieReply { receiver, nonce, sealed } => {
@@ -128,7 +123,7 @@ impl Device {
     fn check_source(
         &mut self,
         now: Now,
-        from: Path,
+        from: Way,
         own: Fingerprint,
         piece: &Piece,
     ) -> Result<(), DropReason> {

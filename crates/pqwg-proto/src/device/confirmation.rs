@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::data::Shared;
 use crate::inbox::Mail;
 use crate::indices::Slot;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::pending::Pending;
 use crate::session::{Session, SessionKeys};
 use crate::wire::{Layout, Message, Piece};
@@ -17,7 +17,7 @@ impl Shared {
     pub(super) fn take_init_conf(
         &self,
         now: Now,
-        from: Path,
+        from: Way,
         piece: &Piece,
     ) -> Result<(), DropReason> {
         let Slot::Pending(entry) = self.slot(piece.header.receiver, from)? else {
@@ -39,7 +39,7 @@ impl Shared {
     pub(crate) fn confirm(
         &self,
         now: Now,
-        from: Option<Path>,
+        from: Option<Way>,
         entry: &Pending,
         keys: Arc<SessionKeys>,
     ) -> Result<bool, DropReason> {

@@ -11,7 +11,7 @@ use super::retries::Attempt;
 use crate::crypto::Refused;
 use crate::handshake::{Completion, Initiator};
 use crate::indices::Slot;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::peer::{Demand, PeerId};
 use crate::session::{Session, SessionKeys};
 use crate::time::MAX_JITTER_MILLIS;
@@ -74,7 +74,7 @@ impl Device {
     pub(super) fn take_response(
         &mut self,
         header: Header,
-        from: Path,
+        from: Way,
         body: Vec<u8>,
     ) -> Result<(), DropReason> {
         let Some(&Slot::Initiation(peer)) = self.data.0.indices.read().get(header.receiver) else {
@@ -107,7 +107,7 @@ impl Device {
         &mut self,
         peer: PeerId,
         header: Header,
-        from: Path,
+        from: Way,
         body: Vec<u8>,
     ) -> Result<Work, DropReason> {
         let state = self.peers.get_mut(&peer).ok_or(DropReason::Superseded)?;
@@ -128,7 +128,7 @@ impl Device {
         now: Now,
         ticket: &Ticket,
         response: Header,
-        from: Path,
+        from: Way,
         completion: Result<Completion, Refused>,
     ) -> Result<(), DropReason> {
         let id = self.next_serial();

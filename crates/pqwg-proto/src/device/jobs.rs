@@ -9,7 +9,7 @@ use super::responder::{self, Origin, Rejection};
 use crate::crypto::{Refused, Secret};
 use crate::handshake::{Answer, Claim, Completion, Initiator, Pairing};
 use crate::keys::Identity;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::peer::{PeerId, SpentTimestamps};
 use crate::time::Timestamp;
 use crate::wire::{Header, Index};
@@ -57,7 +57,7 @@ pub(super) enum Work {
         ticket: Ticket,
         initiator: Arc<Initiator>,
         header: Header,
-        from: Path,
+        from: Way,
         body: Vec<u8>,
     },
 }
@@ -66,7 +66,7 @@ enum Done {
     Initiated(Ticket, Result<(Arc<Initiator>, Vec<u8>), Refused>),
     Identified(Origin, Arc<Identity>, Result<Box<Claim>, Refused>),
     Answered(Ticket, Origin, Result<(Timestamp, Answer), Rejection>),
-    Finished(Ticket, Header, Path, Result<Completion, Refused>),
+    Finished(Ticket, Header, Way, Result<Completion, Refused>),
 }
 
 impl Job {

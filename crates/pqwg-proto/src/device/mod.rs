@@ -126,8 +126,8 @@ pub struct Occupancy {
     pub staged_bytes: usize,
     /// Bytes of packets that lack a Part.
     pub unjoined_bytes: usize,
-    /// Bytes of notes that wait to be relayed, with 256 more for each.
-    pub relayed_bytes: usize,
+    /// Bytes in the fair queues, with their overhead.
+    pub queued_bytes: usize,
 }
 
 impl Device {
@@ -193,11 +193,6 @@ impl Device {
                     let admitted = self.admit(now, from, &datagram);
                     self.count(admitted);
                 }
-                Mail::Relayed(pair, note) => {
-                    datagrams += 1;
-                    let sent = self.send_relayed(now, pair, &note);
-                    self.count(sent);
-                }
             }
         }
         self.outputs.pop_front()
@@ -222,14 +217,12 @@ impl Device {
     /// How full the bounded tables are.
     #[doc(hidden)]
     pub fn occupancy(&self) -> Occupancy {
-        let (inbox, relayed_bytes) = {
-            let inbox = self.shared().inbox.lock();
-            (inbox.datagrams(), inbox.relayed.bytes())
-        };
+        let inbox = self.shared().inbox.lock().datagrams();
+        let queued_bytes = self.shared().to_peers.bytes() + self.shared().from_peers.bytes();
         let indices = self.shared().indices.read();
         Occupancy {
             inbox,
-            relayed_bytes,
+            queued_bytes,
             partial_messages: self.hello_pieces.len() + self.response_pieces.len(),
             tasks: self.tasks.len(),
             pending: indices.pending_len(),

@@ -8,12 +8,10 @@ use std::time::Duration;
 use super::{Device, Output};
 use crate::data::Sealer;
 use crate::notes::{Addresses, Features, Note, PathLimit};
-use crate::paths::{
-    MAX_ADDRESSES, Path, PathKind, PathProbe, SMALL_PROBE_LEN, Step, may_be_probed,
-};
+use crate::paths::{MAX_ADDRESSES, PathKind, PathProbe, SMALL_PROBE_LEN, Step, Way, may_be_probed};
 use crate::peer::{Connection, PeerId, Permit, SharedPeer};
 use crate::time::Moment;
-use crate::{Detour, DropReason, Fingerprint, Now, PathSpec, WebSocketId};
+use crate::{Detour, Fingerprint, Now, Path, WebSocketId};
 
 /// The most configured paths that are used, per peer.
 const MAX_PATHS: usize = 40;
@@ -25,7 +23,7 @@ impl Device {
     /// Sets every way to a peer that its config names, in the order in which to try them.
     ///
     /// A path that works stays in use, unless it was in the old list and is not in this one.
-    pub fn set_paths(&mut self, now: Now, peer: Fingerprint, paths: &[PathSpec]) {
+    pub fn set_paths(&mut self, now: Now, peer: Fingerprint, paths: &[Path]) {
         self.edit_known_paths(now, peer, |known| {
             known.retain(|path| path.kind() == PathKind::Relay);
             known.splice(..0, paths.iter().take(MAX_PATHS).map(|&spec| spec.into()));
@@ -44,7 +42,7 @@ impl Device {
         if let Some(state) = hub.as_ref().and_then(|hub| self.peers.get_mut(&hub.id)) {
             state.was_hub = true;
         }
-        let relay = hub.as_ref().map(|_| Path::relay(shared.id));
+        let relay = hub.as_ref().map(|_| Way::relay(shared.id));
         self.shared().relays.write().set_hub(&shared, hub);
         self.edit_known_paths(now, peer, |known| {
             known.retain(|path| path.kind() != PathKind::Relay);
@@ -86,7 +84,7 @@ impl Device {
 
     /// Says that a connection has ended. It looks at every peer.
     pub fn websocket_closed(&mut self, now: Now, id: WebSocketId) {
-        let path = PathSpec::WebSocket(id).into();
+        let path = Path::WebSocket(id).into();
         for peer in self.shared_peers() {
             let mut connection = peer.connection.lock();
             let was_in_use = connection.path().is_some_and(|current| current.is(path));
@@ -113,7 +111,7 @@ impl Device {
     }
 
     /// Takes a peer that is about to go out of all relaying.
-    pub(super) fn forget_relaying(&self, peer: &SharedPeer, was_hub: bool) {
+    pub(super) fn forget_relaying(&self, peer: &Arc<SharedPeer>, was_hub: bool) {
         let mut relays = self.shared().relays.write();
         relays.set_hub(peer, None);
         relays.set_member(peer, false);
@@ -136,22 +134,6 @@ impl Device {
             .connection
             .lock()
             .obstacle_to_relaying(now, Some(Features::RELAY))
-    }
-
-    /// Rule P5: sends on a note that waited in the hub's queue, if both ends are still relayed for.
-    pub(super) fn send_relayed(
-        &mut self,
-        now: Now,
-        (origin, destination): (PeerId, PeerId),
-        note: &[u8],
-    ) -> Result<(), DropReason> {
-        let member = |id| {
-            self.peers.get(&id).filter(|it| it.settings.relay && !it.peer.limits.has_expired(now))
-        };
-        let state = member(origin).and(member(destination)).ok_or(DropReason::RelayRefused)?;
-        let transmits = self.data.0.send_wrapped(now.monotonic, &state.peer, note, None)?;
-        self.outputs.extend(transmits.into_iter().map(Output::Transmit));
-        Ok(())
     }
 
     /// Does what the peer's choice of path asks for.
@@ -258,7 +240,7 @@ impl Device {
                 || !self.data.has_route(address.ip().to_canonical()))
     }
 
-    fn edit_known_paths(&mut self, now: Now, peer: Fingerprint, edit: impl FnOnce(&mut Vec<Path>)) {
+    fn edit_known_paths(&mut self, now: Now, peer: Fingerprint, edit: impl FnOnce(&mut Vec<Way>)) {
         let Some(state) = self.peer_ids.get(&peer).and_then(|id| self.peers.get_mut(id)) else {
             return;
         };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::{Device, PeerHistory};
 use crate::cookie::Cookie;
 use crate::data::Shared;
 use crate::handshake::Pairing;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::peer::{Connection, Limits, PeerId, SharedPeer};
 use crate::session::SessionId;
 use crate::time::{Moment, Timestamp};
@@ -46,6 +47,8 @@ pub struct PeerSettings {
     /// Whether each session gives an [exported key](super::Output::Exported), if the peer wants that
     /// too. A session is then kept alive, as by a keepalive.
     pub exports: bool,
+    /// The most bits a second of packets, in each direction.
+    pub rate_limit: Option<NonZeroU64>,
 }
 
 /// A peer's preshared key.
@@ -159,6 +162,7 @@ impl Default for PeerSettings {
             may_reach: None,
             expires: None,
             exports: false,
+            rate_limit: None,
         }
     }
 }
@@ -195,6 +199,7 @@ impl Device {
         drop(connection);
         let limits = &state.peer.limits;
         limits.set_rules(settings.may_reach.as_ref());
+        limits.shares.iter().for_each(|share| share.pace.set(settings.rate_limit));
         self.update_offer(now, id);
         if known.is_none() || old.psk.effective() != settings.psk.effective() {
             self.pair(id);
@@ -231,6 +236,8 @@ impl Device {
         state.erase_handshakes(&self.data.0, &mut self.kept_responses);
         state.erase_sessions(&self.data.0);
         self.forget_relaying(&state.peer, state.was_hub);
+        self.shared().from_peers.forget(&state.peer);
+        self.shared().to_peers.forget(&state.peer);
         for &prefix in &state.allowed_ips {
             self.shared().routes.write().assign(prefix, None);
         }
@@ -243,10 +250,10 @@ impl Device {
             return;
         };
         let mut connection = state.peer.connection.lock();
-        if connection.path().and_then(Path::udp_address) == address {
+        if connection.path().and_then(Way::udp_address) == address {
             return;
         }
-        connection.change_paths(|paths| paths.assign(now.monotonic, address.map(Path::udp)));
+        connection.change_paths(|paths| paths.assign(now.monotonic, address.map(Way::udp)));
         connection.endpoint_was_set(now.monotonic);
         drop(connection);
         state.cookie = None;
@@ -306,9 +313,9 @@ impl Device {
         Some(PeerInfo {
             key: state.peer.key.clone(),
             settings: state.settings.clone(),
-            endpoint: path.and_then(Path::udp_address),
-            path: path.map(Path::kind),
-            websocket: path.and_then(Path::websocket),
+            endpoint: path.and_then(Way::udp_address),
+            path: path.map(Way::kind),
+            websocket: path.and_then(Way::websocket),
             detour: at_hub.filter(|_| needs_hub).or(connection.paths.detour()),
             session_age: session.map(|session| session.age(now.monotonic)),
             we_called: session.is_some_and(|session| session.keys.initiated),

@@ -10,7 +10,7 @@ use super::responder::Origin;
 use crate::DropReason;
 use crate::handshake::Claim;
 use crate::keys::Identity;
-use crate::paths::Path;
+use crate::paths::Way;
 use crate::peer::PeerId;
 use crate::time::Moment;
 use crate::wire::Header;
@@ -22,7 +22,7 @@ pub(super) enum Task {
     Initiate(PeerId),
     Identify(Origin, Vec<u8>),
     Answer(Origin, Arc<Identity>, Box<Claim>),
-    Finish { peer: PeerId, header: Header, from: Path, body: Vec<u8> },
+    Finish { peer: PeerId, header: Header, from: Way, body: Vec<u8> },
 }
 
 /// Handshakes under way go first, then our own initiations. What strangers can send without end

@@ -12,7 +12,7 @@ use crate::data::Shared;
 use crate::handshake::{Answer, Claim};
 use crate::indices::Slot;
 use crate::keys::Identity;
-use crate::paths::{Path, PathKind};
+use crate::paths::{PathKind, Way};
 use crate::peer::SpentTimestamps;
 use crate::pending::Pending;
 use crate::time::{Moment, Timestamp};
@@ -25,7 +25,7 @@ const STRANGERS_REMEMBERED: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub(super) header: Header,
-    from: Path,
+    from: Way,
     /// The key of ours that it is for.
     own: Fingerprint,
     digest: Digest,
@@ -44,7 +44,7 @@ impl Device {
         &mut self,
         now: Moment,
         header: Header,
-        from: Path,
+        from: Way,
         own: Fingerprint,
         body: Vec<u8>,
     ) -> Result<(), DropReason> {
@@ -127,7 +127,7 @@ impl Device {
         Ok(Work::Answer { ticket, origin, claim, spent, r: self.entropy.fresh(now) })
     }
 
-    fn remember_stranger(&mut self, fingerprint: Fingerprint, from: Path) {
+    fn remember_stranger(&mut self, fingerprint: Fingerprint, from: Way) {
         if from.kind() == PathKind::Relay {
             return;
         }
@@ -261,7 +261,7 @@ impl Device {
 pub(super) fn transmits(
     shared: &Shared,
     now: Moment,
-    to: Path,
+    to: Way,
     datagrams: impl IntoIterator<Item = Vec<u8>>,
 ) -> Vec<Output> {
     shared.transmits(now, to, datagrams).into_iter().map(Output::Transmit).collect()

@@ -8,7 +8,7 @@ use crate::handshake::{Completion, Initiator, TransportKeys};
 use crate::indices::Slot;
 use crate::pending::{self, Pending};
 use crate::wire::{Datagram, Header, Layout};
-use crate::{Arrival, PresharedKey, PrivateKey, Suite, reassembly};
+use crate::{Arrival, Outgoing, PresharedKey, PrivateKey, Suite, reassembly};
 
 const SOURCE: &str = "192.0.2.1:1";
 
@@ -39,7 +39,9 @@ fn drain(device: &mut Device, now: Now) -> Vec<Output> {
 
 fn pass(from: &mut Device, to: &mut Device) {
     for output in drain(from, at(0)) {
-        let Output::Transmit(Transmit { to: source, mut datagram, .. }) = output else { continue };
+        let Output::Transmit(Transmit { path: source, mut datagram, .. }) = output else {
+            continue;
+        };
         to.data.open(at(0), Arrival::new(source, usize::MAX), &mut datagram, &mut Vec::new());
     }
 }
@@ -147,7 +149,10 @@ fn init_conf_and_data_that_both_find_the_entry_pending_install_one_session() {
         let peer = device.peers().next();
         device.set_allowed_ip("0.0.0.0/0".parse().unwrap(), peer);
     }
-    initiator.data.send(at(0), &[&[0x45, 0, 0, 20][..], &[0; 16]].concat()).unwrap();
+    initiator
+        .data
+        .send(at(0), &[&[0x45, 0, 0, 20][..], &[0; 16]].concat(), &mut Outgoing::default())
+        .unwrap();
     pass(&mut initiator, &mut responder);
     pass(&mut responder, &mut initiator);
     let [Output::Transmit(conf), _offer, Output::Transmit(data), ..] =
@@ -158,7 +163,7 @@ fn init_conf_and_data_that_both_find_the_entry_pending_install_one_session() {
     let Some((_, Slot::Pending(entry))) = slots(&responder).pop() else { panic!("no entry") };
 
     let plane = &responder.data;
-    let receive = |Transmit { to, mut datagram, .. }| {
+    let receive = |Transmit { path: to, mut datagram, .. }| {
         let mut packets = Vec::new();
         plane.open(at(0), Arrival::new(to, usize::MAX), &mut datagram, &mut packets);
         packets.len()
@@ -197,8 +202,9 @@ fn an_aes_key_is_renewed_after_2_to_the_37_bytes_and_unused_after_2_to_the_38() 
     // Returns the type of a 64-byte datagram that arrived, and whether a hello followed it.
     let mut send = || {
         let packet = [&[0x45, 0, 0, 20][..], &[0; 16]].concat();
-        let Transmit { to, mut datagram, .. } =
-            responder.data.send(at(0), &packet).unwrap().unwrap();
+        let mut outgoing = Outgoing::default();
+        responder.data.send(at(0), &packet, &mut outgoing).unwrap();
+        let Transmit { path: to, mut datagram } = outgoing.transmits.remove(0);
         let mut packets = Vec::new();
         initiator.data.open(at(0), Arrival::new(to, 64), &mut datagram, &mut packets);
         assert_eq!(packets.len(), 1);
@@ -219,7 +225,7 @@ fn an_aes_packet_confirms_no_handshake() {
     drain(&mut initiator, at(0));
     let [(_, Slot::Session(peer, keys))] = &slots(&initiator)[..] else { panic!("no session") };
     keys.accept_aes();
-    let from = peer.connection.lock().path().unwrap().endpoint();
+    let from = peer.connection.lock().path().unwrap().path().unwrap();
     for (cipher, pending) in [(crate::Cipher::Aes256Gcm, 1), (crate::Cipher::ChaCha20Poly1305, 0)] {
         let mut keepalive = [0; 32];
         keys.seal(cipher, 1, &mut keepalive, 0).unwrap();
@@ -288,7 +294,7 @@ fn a_full_reassembly_table_evicts_its_oldest_entry() {
         let Ok(Datagram::Handshake(piece)) = Datagram::parse(&datagrams[piece]) else { panic!() };
         (
             table
-                .add(Moment::ZERO, crate::paths::Path::udp(SOURCE.parse().unwrap()), &piece)
+                .add(Moment::ZERO, crate::paths::Way::udp(SOURCE.parse().unwrap()), &piece)
                 .is_some(),
             table.len(),
         )

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use super::backoff::Backoff;
-use super::{Detour, Health, Path, PathKind, Paths, Step};
+use super::{Detour, Health, PathKind, Paths, Step, Way};
 use crate::time::Moment;
 
 /// With a round trip, how long the current path must be quiet before a worse one takes over.
@@ -14,13 +14,13 @@ const QUIET: Duration = Duration::from_secs(1);
 const PROVEN: Duration = Duration::from_secs(60);
 
 impl Paths {
-    pub(crate) fn current(&self) -> Option<Path> {
+    pub(crate) fn current(&self) -> Option<Way> {
         self.current
     }
 
     /// The current path, and then the others in the order in which to try them.
-    pub(crate) fn all(&self) -> Vec<Path> {
-        let mut all: Vec<Path> = Vec::new();
+    pub(crate) fn all(&self) -> Vec<Way> {
+        let mut all: Vec<Way> = Vec::new();
         for &path in self.current.iter().chain(&self.found).chain(&self.known).chain(&self.spare) {
             if !all.iter().any(|other| other.is(path)) {
                 all.push(path);
@@ -43,16 +43,16 @@ impl Paths {
         })
     }
 
-    pub(crate) fn is_known(&self, path: Path) -> bool {
+    pub(crate) fn is_known(&self, path: Way) -> bool {
         self.known.iter().any(|known| known.is(path))
     }
 
-    pub(crate) fn known(&self) -> &[Path] {
+    pub(crate) fn known(&self) -> &[Way] {
         &self.known
     }
 
     /// Takes the paths that the config names. Returns whether any is new.
-    pub(crate) fn set_known(&mut self, now: Moment, known: Vec<Path>) -> bool {
+    pub(crate) fn set_known(&mut self, now: Moment, known: Vec<Way>) -> bool {
         let old = std::mem::replace(&mut self.known, known);
         let has_new = self.known.iter().any(|&path| !old.iter().any(|it| it.is(path)));
         let has_relay = self.known.iter().any(|path| path.kind() == PathKind::Relay);
@@ -74,7 +74,7 @@ impl Paths {
     }
 
     /// Starts afresh on `path`, or else on the first that is known.
-    pub(crate) fn assign(&mut self, now: Moment, path: Option<Path>) {
+    pub(crate) fn assign(&mut self, now: Moment, path: Option<Way>) {
         self.current = path.or(self.known.first().copied());
         (self.since, self.heard_at, self.health) = (now, None, Health::Fine);
         (self.search, self.found) = (None, None);
@@ -82,7 +82,7 @@ impl Paths {
     }
 
     /// A path leads nowhere any more.
-    pub(crate) fn forget(&mut self, now: Moment, path: Path) {
+    pub(crate) fn forget(&mut self, now: Moment, path: Way) {
         self.spare.take_if(|spare| spare.is(path));
         if self.is_current(path) {
             let spare = self.spare.take().filter(|_| self.known.is_empty());
@@ -100,7 +100,7 @@ impl Paths {
     /// Returns whether the change concerns this peer. If so, what failed before counts no more.
     pub(crate) fn network_changed(&mut self, is_rerouted: impl Fn(IpAddr) -> bool) -> bool {
         // Where the other kinds of path lead is not known here, so the default route stands for them.
-        let is_concerned = |path: &Path| match path.udp_address() {
+        let is_concerned = |path: &Way| match path.udp_address() {
             Some(address) => is_rerouted(address.ip()),
             None => {
                 is_rerouted(Ipv4Addr::UNSPECIFIED.into())
@@ -132,7 +132,7 @@ impl Paths {
     }
 
     /// Takes a packet if it came just as the last one did, which is all that most packets cost.
-    pub(crate) fn heard_again(&mut self, now: Moment, path: Path) -> bool {
+    pub(crate) fn heard_again(&mut self, now: Moment, path: Way) -> bool {
         let is_same =
             self.current == Some(path) && self.heard_at.is_some() && self.health == Health::Fine;
         if is_same {
@@ -142,7 +142,7 @@ impl Paths {
     }
 
     /// Rule P1: takes a fresh authenticated packet that is no Probe or Echo, or a handshake.
-    pub(crate) fn heard(&mut self, now: Moment, path: Path, rtt: Duration) {
+    pub(crate) fn heard(&mut self, now: Moment, path: Way, rtt: Duration) {
         let is_worse = self.current.is_some_and(|current| path.kind() > current.kind());
         let is_shunned = |(address, until)| path.udp_address() == Some(address) && now < until;
         if let Some(current) =
@@ -162,7 +162,7 @@ impl Paths {
 
     /// Rule P1: an Echo moves nothing by the way that it came, but shows that way to be alive.
     /// It ends no search, since its probe may have taken another path (rule N6).
-    pub(crate) fn echo_came(&mut self, now: Moment, path: Path) {
+    pub(crate) fn echo_came(&mut self, now: Moment, path: Way) {
         match self.current.filter(|current| current.is(path)) {
             Some(_) if self.health == Health::Silent => self.heard_at = self.heard_at.map(|_| now),
             Some(current) => self.take(now, current),
@@ -170,12 +170,12 @@ impl Paths {
         }
     }
 
-    pub(super) fn is_current(&self, path: Path) -> bool {
+    pub(super) fn is_current(&self, path: Way) -> bool {
         self.current.is_some_and(|current| current.is(path))
     }
 
     /// Makes `path` the current one, having just heard the peer on it.
-    pub(super) fn take(&mut self, now: Moment, mut path: Path) {
+    pub(super) fn take(&mut self, now: Moment, mut path: Way) {
         // Packets that were on their way when the routes changed must not bring the old source back.
         if let Some((source, until)) = &mut self.former_source
             && path.local == Some(*source)
@@ -188,7 +188,7 @@ impl Paths {
         }
         let (old, heard_at) = (self.current.replace(path), self.heard_at.replace(now));
         let is_same = old.is_some_and(|old| old.is(path));
-        let changes_kind = old.map_or(PathKind::Udp, Path::kind) != path.kind();
+        let changes_kind = old.map_or(PathKind::Udp, Way::kind) != path.kind();
         let is_first_use = heard_at.is_none() && path.kind() != PathKind::Udp;
         if changes_kind || is_first_use || (!is_same && self.is_known(path)) {
             self.ask(Step::Moved);
@@ -223,7 +223,7 @@ impl Paths {
     }
 
     fn review(&mut self) {
-        let kind = self.current.map_or(PathKind::Udp, Path::kind);
+        let kind = self.current.map_or(PathKind::Udp, Way::kind);
         self.may_improve = kind == PathKind::Relay || self.known.iter().any(|it| it.kind() < kind);
         self.spare.take_if(|spare| spare.kind() <= kind);
     }

@@ -9,7 +9,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{Context, Path, PathProbe, Step};
+use super::{Context, PathProbe, Step, Way};
 use crate::time::Moment;
 
 /// In one Addresses note.
@@ -100,7 +100,7 @@ impl Direct {
             }
             target.probes_left -= 1;
             (target.due_at, target.forget_at) = (now + PROBE_INTERVAL, now + TARGET_MEMORY);
-            steps.push(Step::Probe(PathProbe { path: Path::udp(target.address), is_small: true }));
+            steps.push(Step::Probe(PathProbe { path: Way::udp(target.address), is_small: true }));
         }
         let Some(announcement) = self.announcement.as_mut().filter(|it| it.due_at <= now) else {
             return;

@@ -13,22 +13,22 @@
 mod backoff;
 mod choice;
 mod direct;
-mod fair_queue;
 mod path;
 mod search;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod way;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub use path::{Detour, PathKind, PathSpec, WebSocketId};
+pub use path::{Path, Transmit, WebSocketId};
+pub use way::{Detour, PathKind};
 
 pub(crate) use direct::{MAX_ADDRESSES, SMALL_PROBE_LEN, may_be_probed};
-pub(crate) use fair_queue::{FairQueue, Pair};
-pub(crate) use path::{Carrier, Path, PathProbe};
 pub(crate) use spread::Spread;
+pub(crate) use way::{Carrier, PathProbe, Way};
 
 use self::backoff::Backoff;
 use self::direct::Direct;
@@ -38,7 +38,7 @@ use crate::time::Moment;
 /// The choice of path for one peer.
 #[derive(Default)]
 pub(crate) struct Paths {
-    current: Option<Path>,
+    current: Option<Way>,
     /// Since when the current path is of its kind.
     since: Moment,
     /// When anything but a Probe last came on it.
@@ -48,11 +48,11 @@ pub(crate) struct Paths {
     may_improve: bool,
 
     /// What the config names, in its order, and last the relay.
-    known: Vec<Path>,
+    known: Vec<Way>,
     /// The latest worse path that the peer has used. A server knows no other way to its client.
-    spare: Option<Path>,
+    spare: Option<Way>,
     /// An address that answered a small Probe.
-    found: Option<Path>,
+    found: Option<Way>,
     /// An address that we have just left because it loses our datagrams, and until when that counts.
     shunned: Option<(SocketAddr, Moment)>,
     /// Our source address before the routes changed, and until when packets to it count as late.
@@ -81,7 +81,7 @@ pub(crate) struct Context {
 pub(crate) enum Step {
     Probe(PathProbe),
     /// Send a keepalive, so that the peer moves too.
-    Keepalive(Path),
+    Keepalive(Way),
     /// Probe the hub, whose Echo has our address as others see it.
     AskHub,
     /// Send an Addresses note.

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Context, Health, Path, PathKind, PathProbe, Paths, Step, direct};
+use super::{Context, Health, PathKind, PathProbe, Paths, Step, Way, direct};
 use crate::notes::probes;
 use crate::time::Moment;
 
@@ -32,7 +32,7 @@ enum Goal {
 }
 
 impl Paths {
-    pub(crate) fn probe_came(&mut self, now: Moment, path: Path) {
+    pub(crate) fn probe_came(&mut self, now: Moment, path: Way) {
         if let Some((direct, source)) = self.direct.as_mut().zip(path.udp_address()) {
             direct.consider(now, source);
         }
@@ -107,7 +107,7 @@ impl Paths {
         } else if is_better || self.health != Health::Fine {
             let left =
                 self.current.filter(|_| self.health == Health::Unheard && !self.is_current(path));
-            self.shunned = left.and_then(Path::udp_address).map(|left| (left, now + SHUN_TIME));
+            self.shunned = left.and_then(Way::udp_address).map(|left| (left, now + SHUN_TIME));
             self.take(now, path);
             (self.health, self.search) = (Health::Fine, None);
             self.ask(Step::Keepalive(path));
@@ -131,7 +131,7 @@ impl Paths {
                 return steps;
             }
         };
-        let is_wanted = |path: &Path| match search.goal {
+        let is_wanted = |path: &Way| match search.goal {
             Goal::Better => self.current.is_none_or(|current| path.kind() < current.kind()),
             Goal::Current => self.is_current(*path),
             Goal::Any => true,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Path;
+use super::Way;
 use crate::time::Moment;
 
 /// Which of a peer's paths one hello takes.
@@ -21,12 +21,7 @@ impl Spread {
     }
 
     /// The paths that get the hello now: those that are new to it, or for a repeat all so far.
-    pub(crate) fn advance(
-        &mut self,
-        now: Moment,
-        mut all: Vec<Path>,
-        is_repeat: bool,
-    ) -> Vec<Path> {
+    pub(crate) fn advance(&mut self, now: Moment, mut all: Vec<Way>, is_repeat: bool) -> Vec<Way> {
         let reach = 1 + self.since.map_or(0, |since| now.saturating_sub(since).as_secs());
         let next_at = self.since.map(|since| since + Duration::from_secs(reach));
         self.next_at = next_at.filter(|_| reach < all.len() as u64);

@@ -15,28 +15,28 @@ fn address(number: u8) -> SocketAddr {
     ([192, 0, 2, number], 1).into()
 }
 
-fn udp(number: u8) -> Path {
-    Path::udp(address(number))
+fn udp(number: u8) -> Way {
+    Way::udp(address(number))
 }
 
-fn websocket() -> Path {
-    PathSpec::WebSocket(WebSocketId(1)).into()
+fn websocket() -> Way {
+    Path::WebSocket(WebSocketId(1)).into()
 }
 
-fn relay() -> Path {
-    Path::relay(1)
+fn relay() -> Way {
+    Way::relay(1)
 }
 
-fn full(path: Path) -> PathProbe {
+fn full(path: Way) -> PathProbe {
     PathProbe { path, is_small: false }
 }
 
-fn small(path: Path) -> PathProbe {
+fn small(path: Way) -> PathProbe {
     PathProbe { path, is_small: true }
 }
 
 /// A peer that was heard on `current` at time zero.
-fn on(current: Path, known: &[Path]) -> Paths {
+fn on(current: Way, known: &[Way]) -> Paths {
     let mut paths = Paths::default();
     paths.set_known(ms(0), known.to_vec());
     paths.heard(ms(0), current, RTT);
@@ -187,7 +187,7 @@ fn an_address_that_answers_must_carry_a_full_probe_and_one_end_tries_first() {
 
 #[test]
 fn a_late_packet_does_not_bring_back_the_source_that_a_route_change_ended() {
-    let to_old = Path { local: Some(address(7).ip()), ..udp(1) };
+    let to_old = Way { local: Some(address(7).ip()), ..udp(1) };
     let source = |paths: &Paths| paths.current().unwrap().local;
     for (known, after_late_packet) in [(&[udp(1)][..], None), (&[], to_old.local)] {
         let mut paths = on(to_old, known);

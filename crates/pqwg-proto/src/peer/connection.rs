@@ -13,7 +13,7 @@ use super::notes::{Notes, Via};
 use super::sessions::{Installed, Sessions};
 use super::staging::{Staged, StagingBudget};
 use crate::notes::{Features, PathLimit, parts};
-use crate::paths::{Path, Paths};
+use crate::paths::{Paths, Way};
 use crate::session::{self, Session, SessionKeys};
 use crate::time::{KEEPALIVE_TIMEOUT, Moment, REJECT_AFTER_MESSAGES, REKEY_TIMEOUT};
 use crate::wire::{Index, TRANSPORT_OVERHEAD};
@@ -70,7 +70,7 @@ pub(crate) enum Demand {
 pub(crate) struct Permit {
     pub(crate) keys: Arc<SessionKeys>,
     pub(crate) counters: Range<u64>,
-    pub(crate) to: Path,
+    pub(crate) to: Way,
     pub(crate) issued_at: Moment,
     pub(crate) cipher: Cipher,
     pub(crate) path_limit: Option<PathLimit>,
@@ -239,7 +239,7 @@ impl Connection {
         &mut self,
         now: Now,
         session: Box<Session>,
-        from: Option<Path>,
+        from: Option<Way>,
     ) -> Installed {
         self.notes.session_made(now.monotonic, session.keys.id, session.keys.initiated);
         let installed = self.sessions.install(session, self.wins_ties);

@@ -1,4 +1,4 @@
-//! What a peer may reach, and until when.
+//! What a peer may reach, how fast, and until when.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::access::{Denial, Filter};
+use crate::queues::Share;
 use crate::time::Moment;
 use crate::{MayReach, Now};
 
@@ -13,13 +14,20 @@ pub(crate) struct Limits {
     /// In whole seconds of Unix time.
     expires: AtomicU64,
     added_at: Moment,
+    /// One for each direction.
+    pub(crate) shares: [Share; 2],
     /// It comes with the first rule or packet, so that a peer which never connects costs little.
     filter: Mutex<Option<Box<Filter>>>,
 }
 
 impl Limits {
     pub(crate) fn new(now: Moment) -> Self {
-        Self { expires: u64::MAX.into(), added_at: now, filter: None.into() }
+        Self {
+            expires: u64::MAX.into(),
+            added_at: now,
+            shares: Default::default(),
+            filter: None.into(),
+        }
     }
 
     pub(crate) fn set_expiry(&self, expires: Option<Duration>) {

@@ -8,7 +8,7 @@ use crate::notes::{
     Adoption, Features, Note, Offer, Offers, PathLimit, PathSize, Probes, Purpose, Silence,
     SilenceStep, SizeProbe, parts,
 };
-use crate::paths::{Path, PathKind};
+use crate::paths::{PathKind, Way};
 use crate::session::{Session, SessionId};
 use crate::time::Moment;
 use crate::wire::TRANSPORT_OVERHEAD;
@@ -49,7 +49,7 @@ pub(crate) struct Seen {
 #[derive(Clone, Copy)]
 pub(crate) struct Via {
     pub(crate) session: SessionId,
-    pub(crate) path: Path,
+    pub(crate) path: Way,
 }
 
 impl Notes {

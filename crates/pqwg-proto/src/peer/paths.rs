@@ -3,13 +3,18 @@
 use super::{Connection, Permit, Via};
 use crate::DropReason;
 use crate::notes::{Features, PathLimit, Purpose};
-use crate::paths::{Context, Detour, Path, PathKind, PathProbe, Paths, Step};
+use crate::paths::{Context, Detour, PathKind, PathProbe, Paths, Step, Way};
 use crate::time::Moment;
 
 impl Connection {
     /// Where data goes.
-    pub(crate) fn path(&self) -> Option<Path> {
+    pub(crate) fn path(&self) -> Option<Way> {
         self.paths.current()
+    }
+
+    /// Where data goes, if there is a session to send it on.
+    pub(crate) fn data_way(&self) -> Option<Way> {
+        self.data_via().map(|via| via.path)
     }
 
     /// Makes a change that may move the endpoint, and tells those who must know if it does.
@@ -23,14 +28,14 @@ impl Connection {
     }
 
     /// Rule P1: roaming.
-    pub(crate) fn roam(&mut self, now: Moment, from: Path) {
+    pub(crate) fn roam(&mut self, now: Moment, from: Way) {
         if !self.paths.heard_again(now, from) {
             self.newly_reachable |= self.path().is_none();
             self.hear(now, from);
         }
     }
 
-    pub(super) fn hear(&mut self, now: Moment, from: Path) {
+    pub(super) fn hear(&mut self, now: Moment, from: Way) {
         let rtt = self.notes.probes.rtt();
         self.change_paths(|paths| paths.heard(now, from, rtt));
     }
@@ -58,7 +63,7 @@ impl Connection {
     }
 
     /// A counter of the current session, for a datagram on any path.
-    pub(crate) fn permit_on(&mut self, now: Moment, path: Path) -> Option<Permit> {
+    pub(crate) fn permit_on(&mut self, now: Moment, path: Way) -> Option<Permit> {
         let session = self.sessions.current.as_ref()?.keys.id;
         self.take_counters(now, Via { session, path }, 1)
     }
@@ -78,7 +83,7 @@ impl Connection {
             return Err(if is_refusal { DropReason::RelayRefused } else { DropReason::RelayDown });
         }
         // A wrapped full packet fits no common path, and finding that out by probes would lose some.
-        let limit = self.path().and_then(Path::udp_address).map(|_| PathLimit::ASSUMED);
+        let limit = self.path().and_then(Way::udp_address).map(|_| PathLimit::ASSUMED);
         self.reserve_within(now, 1, len, limit).ok_or(DropReason::RelayDown)
     }
 

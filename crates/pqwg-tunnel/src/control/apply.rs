@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pqwg_config::change::{PeerPlan, Plan};
-use pqwg_config::{CipherChoice, EndpointSpec, InterfaceSetup, PeerSetup, Request};
+use pqwg_config::{CipherChoice, EndpointSpec, InterfaceSetup, PeerSetup, Rate, Request};
 use pqwg_proto::{Fingerprint, Now};
 
 use super::export::Withdrawals;
@@ -48,6 +48,7 @@ impl Control {
         self.state.commit(&plan);
         let (now, withdrawals) = (sys::now(), self.end_exports(&plan));
         self.device.allow_aes(now, new.cipher == CipherChoice::Auto);
+        self.device.data_plane().set_rate_limit(new.rate_limit.map(Rate::bits_per_second));
         let (key, previous) = (new.private_key.as_ref(), new.previous_private_key.as_ref());
         self.device.set_private_keys(now, key, previous);
         self.device.set_classic_private_key(now, new.classic_private_key.as_ref());

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use pqwg_config::change::State;
 use pqwg_log::Limiter;
-use pqwg_proto::{Device, Fingerprint, Outcome, Output, Transmit};
+use pqwg_proto::{Device, Fingerprint, Outcome, Output, Path};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
@@ -39,7 +39,7 @@ use self::port::PortMove;
 use self::refusals::Refusals;
 use self::resolve::Resolver;
 use self::routes::RouteChanges;
-use crate::data::{self, Sockets, Workers};
+use crate::data::{Sockets, Workers};
 use crate::parts::{Event, Parts, Privileged};
 use crate::sys::{self, Tun};
 use crate::websocket::WebSockets;
@@ -245,13 +245,12 @@ impl Control {
     fn handle_output(&mut self, output: Output) {
         self.chronicle.note(&output, &self.device);
         match output {
-            Output::Transmit(Transmit { websocket: Some(id), datagram, .. }) => {
-                self.workers.mailboxes().send_urgent(self.device.data_plane(), id, datagram);
-            }
-            Output::Transmit(Transmit { to, datagram, .. }) => {
-                let sent =
-                    data::send_one(self.device.data_plane(), self.sockets.get(0), to, &datagram);
-                self.refusals.note(to.remote, sent);
+            Output::Transmit(transmit) => {
+                let (path, sent) =
+                    (transmit.path, self.workers.send_urgent(&self.sockets, transmit));
+                if let Path::Udp { remote, .. } = path {
+                    self.refusals.note(remote, sent);
+                }
             }
             Output::Exported(peer, key) => self.export(peer, key),
             Output::Established(peer) => self.note_established(peer),

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use log::Level;
 use pqwg_config::{EndpointSpec, FallbackSpec, PeerSetup};
-use pqwg_proto::{Fingerprint, Now, PathKind, PathSpec, PeerInfo};
+use pqwg_proto::{Fingerprint, Now, Path, PathKind, PeerInfo};
 use tokio::task::Id;
 
 use super::peer::Peer;
@@ -156,7 +156,7 @@ impl Control {
         let Some(peer) = self.peers.get(&id) else { return };
         let paths = self.path_specs(peer);
         self.device.set_paths(now, id, &paths);
-        if is_new_endpoint && info.endpoint.is_some_and(|it| !paths.contains(&PathSpec::Udp(it))) {
+        if is_new_endpoint && info.endpoint.is_some_and(|it| !paths.contains(&Path::udp(it))) {
             self.device.set_endpoint(now, id, Some(first));
         }
     }
@@ -212,19 +212,19 @@ impl Control {
         })
     }
 
-    pub(super) fn path_specs(&self, peer: &Peer) -> Vec<PathSpec> {
+    pub(super) fn path_specs(&self, peer: &Peer) -> Vec<Path> {
         let (mut first, mut last) = (Vec::new(), Vec::new());
         for way in ways(&peer.configured) {
             match way {
                 FallbackSpec::Udp(spec) => {
                     let addresses = peer.paths.addresses(Some(&spec));
-                    let mut paths = addresses.into_iter().map(PathSpec::Udp);
+                    let mut paths = addresses.into_iter().map(Path::udp);
                     first.extend(paths.by_ref().take(ADDRESSES_IN_PLACE));
                     last.extend(paths);
                 }
                 FallbackSpec::WebSocket(url) => {
                     let id = self.websockets.id(peer.configured.fingerprint, &url);
-                    first.extend(id.map(PathSpec::WebSocket));
+                    first.extend(id.map(Path::WebSocket));
                 }
                 _ => {}
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pqwg_config::{Expires, PeerSetup, PskSource};
+use pqwg_config::{Expires, PeerSetup, PskSource, Rate};
 use pqwg_proto::{Device, MayReach, Now, PeerSettings, Psk};
 
 use super::export::Exporter;
@@ -43,6 +43,7 @@ impl Peer {
         let rules = Some(&self.configured.may_reach).filter(|rules| !rules.is_empty());
         settings.may_reach = rules.map(|rules| MayReach::new(rules).unwrap_or_default());
         settings.expires = self.configured.expires.map(Expires::unix);
+        settings.rate_limit = self.configured.rate_limit.map(Rate::bits_per_second);
         settings.exports = self.exporter.is_some();
         settings
     }

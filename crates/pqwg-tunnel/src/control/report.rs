@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use log::Level;
 use pqwg_config::{PeerStatus, Problem, Status};
-use pqwg_proto::{DropReason, Fingerprint, Now, PathSpec, PeerInfo, Psk, Trouble};
+use pqwg_proto::{DropReason, Fingerprint, Now, Path, PeerInfo, Psk, Trouble};
 
 use super::Control;
 use super::peer::Peer;
@@ -176,8 +176,8 @@ impl Control {
         let is_unanswered = matches!(info.trouble, Some(Trouble::NoAnswer(_)));
         let mut addresses = vec![info.endpoint?];
         addresses.extend(self.path_specs(peer).into_iter().filter_map(|path| match path {
-            PathSpec::Udp(address) => Some(address),
-            _ => None,
+            Path::Udp { remote, .. } => Some(remote),
+            Path::WebSocket(_) => None,
         }));
         self.refusals.explain(&addresses, is_unanswered).map(Problem::Unreachable)
     }

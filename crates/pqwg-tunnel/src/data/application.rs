@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use super::Shared;
-use super::sender::Egress;
-use crate::offload::Segments;
+use super::outbox::Outbox;
+use super::sender::BATCH_BYTES;
 use crate::sys;
 
 type Deliver = dyn Fn(&[&[u8]]) + Send + Sync;
@@ -23,7 +23,7 @@ pub(crate) struct Application {
 ///
 /// It keeps nothing open. Before the tunnel starts, and after it stops, packets are dropped.
 #[derive(Clone)]
-pub struct PacketSender(Arc<OnceLock<(Weak<Shared>, Mutex<Egress>)>>);
+pub struct PacketSender(Arc<OnceLock<(Weak<Shared>, Mutex<Outbox>)>>);
 
 impl Application {
     pub(crate) fn new(deliver: Box<Deliver>) -> (Self, PacketSender) {
@@ -32,28 +32,37 @@ impl Application {
     }
 
     pub(super) fn attach(&self, shared: &Arc<Shared>) {
-        self.sender.0.get_or_init(|| (Arc::downgrade(shared), Mutex::new(Egress::new(shared))));
+        self.sender.0.get_or_init(|| (Arc::downgrade(shared), Mutex::new(Outbox::new(shared))));
     }
 }
 
 impl PacketSender {
     /// Seals and sends IP packets on this thread, in as few system calls as the system allows.
     ///
-    /// It never waits for the network. Returns the ICMP errors that the packets earned, such as for
+    /// It never waits for the network: what that has no room for is queued. Returns the ICMP errors that the packets earned, such as for
     /// an address outside the allowed IPs. Treat those like packets that have arrived.
     #[must_use = "without the errors, a connection that cannot work hangs"]
     pub fn send(&self, packets: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Vec<u8>> {
-        let Some((shared, egress)) = self.running() else { return Vec::new() };
+        let Some((shared, outbox)) = self.running() else { return Vec::new() };
         // A worker that is delivering holds this lock already.
         let sockets = shared.sockets.read_recursive();
-        let Some(socket) = sockets.as_deref().map(|sockets| sockets.get(0)) else {
+        let Some(socket) = sockets.as_deref().map(|sockets| sockets.metered(0)) else {
             return Vec::new();
         };
-        let (mut egress, now) = (egress.lock(), sys::now());
+        let (mut outbox, now) = (outbox.lock(), sys::now());
+        let mut bytes = 0;
         for packet in packets {
-            egress.send(now, &Segments::whole(packet.as_ref()), socket);
+            // The data plane counts what it refuses.
+            let _ = shared.data.send(now, packet.as_ref(), &mut outbox.on(socket));
+            bytes += packet.as_ref().len();
+            if bytes >= BATCH_BYTES {
+                shared.data.flush(sys::now(), &mut outbox.on(socket));
+                bytes = 0;
+            }
         }
-        egress.finish(socket)
+        let errors = outbox.finish(&shared, socket);
+        shared.alarm.bring_forward(shared.data.deadline());
+        errors
     }
 
     /// Whether an address is within some peer's allowed IPs.
@@ -61,9 +70,9 @@ impl PacketSender {
         self.running().is_some_and(|(shared, _)| shared.data.has_route(to))
     }
 
-    fn running(&self) -> Option<(Arc<Shared>, &Mutex<Egress>)> {
-        let (shared, egress) = self.0.get()?;
-        Some((shared.upgrade()?, egress))
+    fn running(&self) -> Option<(Arc<Shared>, &Mutex<Outbox>)> {
+        let (shared, outbox) = self.0.get()?;
+        Some((shared.upgrade()?, outbox))
     }
 }
 

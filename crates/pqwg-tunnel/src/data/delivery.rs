@@ -95,7 +95,24 @@ fn write_joined<'a>(
     writev(queue, &slices[..=joined.count])
 }
 
-pub(super) fn write_one(queue: &OwnedFd, framing: Framing, packet: &[u8]) -> nix::Result<usize> {
+/// Delivers ICMP errors of our own making.
+pub(super) fn deliver_errors(shared: &Shared, queue: usize, errors: &[Vec<u8>]) {
+    match &shared.application {
+        _ if errors.is_empty() => {}
+        Some(application) => {
+            (application.deliver)(&errors.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        }
+        None => {
+            let queue = &shared.tun.queues[queue];
+            let written = errors.iter().map(|error| write_one(queue, shared.tun.framing, error));
+            shared
+                .data
+                .count_drops(DropReason::DeliveryFailed, written.filter(Result::is_err).count());
+        }
+    }
+}
+
+fn write_one(queue: &OwnedFd, framing: Framing, packet: &[u8]) -> nix::Result<usize> {
     let prefix: &[u8] = match framing {
         Framing::Bare => return nix::unistd::write(queue, packet),
         Framing::Virtio => &[0; VIRTIO_HEADER_LEN],

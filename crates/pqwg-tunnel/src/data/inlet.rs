@@ -6,7 +6,8 @@ use std::sync::Arc;
 use pqwg_proto::{Arrival, DataPlane, Received, WebSocketId};
 
 use super::Shared;
-use super::delivery::Delivery;
+use super::delivery::{Delivery, deliver_errors};
+use super::outbox::Outbox;
 use crate::sys;
 use crate::websocket::Mailboxes;
 
@@ -15,11 +16,13 @@ pub(crate) struct Inlet {
     buffer: Vec<u8>,
     opened: Vec<Received>,
     delivery: Delivery,
+    outbox: Outbox,
 }
 
 impl Inlet {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { delivery: Delivery::new(&shared), shared, buffer: Vec::new(), opened: Vec::new() }
+        let (delivery, outbox) = (Delivery::new(&shared), Outbox::new(&shared));
+        Self { delivery, outbox, shared, buffer: Vec::new(), opened: Vec::new() }
     }
 
     pub(crate) fn data_plane(&self) -> &DataPlane {
@@ -51,5 +54,14 @@ impl Inlet {
         }
         self.delivery.finish(&self.shared, &self.buffer);
         lane
+    }
+
+    /// Sends what is due in the queue: what came to be relayed, or waited for a WebSocket to have room.
+    pub(crate) fn send_queued(&mut self) {
+        let shared = &*self.shared;
+        if let Some(sockets) = shared.sockets.read().as_deref() {
+            deliver_errors(shared, 0, &self.outbox.finish(shared, sockets.metered(0)));
+            shared.alarm.bring_forward(shared.data.deadline());
+        }
     }
 }

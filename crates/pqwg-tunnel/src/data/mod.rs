@@ -1,14 +1,16 @@
 //! The data plane: threads that carry whole batches from read to write.
 //!
 //! ```text
-//! sending:    TUN read ─▶ route, reserve ─▶ cut into the outbox ─▶ seal in place ─▶ one GSO send
-//! receiving:  GRO batch ─▶ open in place ─▶ replay window ─▶ coalesce ─▶ one gathered TUN write
+//! sending:    TUN read ─▶ DataPlane::send, which cuts and seals in the outbox ─▶ one GSO send
+//! receiving:  GRO batch ─▶ DataPlane::open, in place ─▶ coalesce ─▶ one gathered TUN write
 //! ```
 //!
 //! One worker does both. With more, half send, each from a TUN queue of its own, and half
 //! receive, each from a socket of its own. The kernel keeps a flow on one queue and a peer on
-//! one socket, so nothing is reordered.
+//! one socket, so nothing is reordered. Each batch ends by sending what is due in the fair queue.
+//! The first receiver also wakes for that.
 
+mod alarm;
 mod application;
 mod delivery;
 #[cfg_attr(not(feature = "websocket"), allow(dead_code))]
@@ -28,14 +30,16 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{RwLock, RwLockWriteGuard};
-use pqwg_proto::DataPlane;
+use pqwg_proto::{DataPlane, Transmit};
 
 pub(crate) use application::Application;
 pub use application::PacketSender;
 pub(crate) use inlet::Inlet;
-pub(crate) use outbox::send_one;
 pub(crate) use sockets::Sockets;
 
+use self::alarm::Alarm;
+use self::delivery::deliver_errors;
+use self::outbox::Outbox;
 use self::receiver::Receiver;
 use self::sender::Sender;
 use crate::sys::{self, Tun};
@@ -65,6 +69,7 @@ struct Shared {
     sockets: RwLock<Option<Arc<Sockets>>>,
     interrupt: PipeReader,
     interrupter: PipeWriter,
+    alarm: Alarm,
 }
 
 impl Workers {
@@ -99,6 +104,7 @@ impl Workers {
             sockets: RwLock::new(Some(sockets)),
             interrupt,
             interrupter,
+            alarm: Alarm::new()?,
         });
         shared.application.iter().for_each(|application| application.attach(&shared));
         let mut workers = Self { shared, threads: Vec::new() };
@@ -127,8 +133,9 @@ impl Workers {
         Inlet::new(self.shared.clone())
     }
 
-    pub(crate) fn mailboxes(&self) -> &Mailboxes {
-        &self.shared.mailboxes
+    /// Sends a datagram that must not wait behind data.
+    pub(crate) fn send_urgent(&self, sockets: &Sockets, transmit: Transmit) -> io::Result<()> {
+        outbox::send_urgent(&self.shared, sockets.get(0), transmit)
     }
 
     /// When this returns, no worker uses the old sockets.
@@ -155,37 +162,52 @@ impl Drop for Workers {
 fn work(shared: &Shared, queue: Option<usize>, socket: Option<usize>) -> io::Result<()> {
     let mut sender = queue.map(|queue| Sender::new(shared, queue));
     let mut receiver = socket.map(|_| Receiver::new(shared));
+    let (mut outbox, keeps_time) = (Outbox::new(shared), socket == Some(0));
     loop {
         let sockets = shared.sockets.read();
         let Some(sockets) = sockets.as_deref() else { return Ok(()) };
-        let own_socket = sockets.get(socket.or(queue).unwrap_or(0));
+        let own_socket = sockets.metered(socket.or(queue).unwrap_or(0));
         let watched = [
             Some(shared.interrupt.as_fd()),
-            socket.map(|_| own_socket.as_fd()),
+            socket.map(|_| own_socket.udp.as_fd()),
+            keeps_time.then(|| shared.alarm.bell()),
             queue.map(|queue| shared.tun.queues[queue].as_fd()),
         ];
         let mut watched: Vec<_> =
             watched.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         loop {
-            match poll(&mut watched, PollTimeout::NONE) {
+            let timeout =
+                if keeps_time { shared.alarm.set(&shared.data) } else { PollTimeout::NONE };
+            match poll(&mut watched, timeout) {
                 Err(Errno::EINTR) => continue,
                 result => result?,
             };
-            if watched[0].any() != Some(false) {
+            let is_ready = |number: usize| watched[number].any() != Some(false);
+            if is_ready(0) {
                 thread::yield_now();
                 break;
             }
-            if let Some(receiver) = receiver.as_mut().filter(|_| watched[1].any() != Some(false)) {
-                receiver.receive_batch(own_socket);
+            if keeps_time && is_ready(2) {
+                shared.alarm.silence();
+            }
+            if let Some(receiver) = receiver.as_mut().filter(|_| is_ready(1)) {
+                receiver.receive_batch(own_socket.udp);
+            }
+            if let Some(receiver) = receiver.as_mut().filter(|_| keeps_time) {
+                receiver.deliver_held();
             }
             // Even if the device was idle: the kernel answers what we deliver before the write returns.
             if let Some(sender) = &mut sender {
-                sender.send_batch(own_socket)?;
-                let events = watched.last().and_then(PollFd::revents).unwrap_or(PollFlags::empty());
-                if events.intersects(PollFlags::POLLHUP | PollFlags::POLLERR | PollFlags::POLLNVAL)
-                {
-                    return Err(io::ErrorKind::BrokenPipe.into());
-                }
+                sender.send_batch(&mut outbox.on(own_socket))?;
+            }
+            deliver_errors(shared, queue.unwrap_or(0), &outbox.finish(shared, own_socket));
+            if !keeps_time {
+                shared.alarm.bring_forward(shared.data.deadline());
+            }
+            let events = watched.last().and_then(PollFd::revents).unwrap_or(PollFlags::empty());
+            let is_gone = PollFlags::POLLHUP | PollFlags::POLLERR | PollFlags::POLLNVAL;
+            if sender.is_some() && events.intersects(is_gone) {
+                return Err(io::ErrorKind::BrokenPipe.into());
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use pqwg_proto::{Arrival, Received};
+use pqwg_proto::{Arrival, DropReason, Path, Received, Shedding};
 
 use super::Shared;
 use super::delivery::Delivery;
@@ -12,6 +12,9 @@ use crate::sys::{self, MAX_SLOTS, SLOT_LEN};
 const BATCH_BYTES: usize = 192 << 10;
 const MIN_SLOTS: usize = BATCH_BYTES.div_ceil(SLOT_LEN);
 
+/// Full batches in a row between two looks at how full the socket is.
+const LOOK_INTERVAL: usize = 8;
+
 pub(super) struct Receiver<'a> {
     shared: &'a Shared,
     buffer: Vec<u8>,
@@ -19,6 +22,9 @@ pub(super) struct Receiver<'a> {
     arrivals: Vec<(Arrival, usize)>,
     opened: Vec<Received>,
     delivery: Delivery,
+    full_batches: usize,
+    is_overloaded: bool,
+    shedding: Shedding,
 }
 
 impl<'a> Receiver<'a> {
@@ -30,6 +36,9 @@ impl<'a> Receiver<'a> {
             arrivals: Vec::new(),
             opened: Vec::new(),
             delivery: Delivery::new(shared),
+            full_batches: 0,
+            is_overloaded: false,
+            shedding: Shedding::default(),
         }
     }
 
@@ -40,14 +49,47 @@ impl<'a> Receiver<'a> {
         {
             return;
         }
-        let now = sys::now();
+        self.follow_load(socket);
+        let (now, data) = (sys::now(), &self.shared.data);
         for (&(arrival, len), start) in self.arrivals.iter().zip((0..).step_by(SLOT_LEN)) {
-            self.shared.data.open(now, arrival, &mut self.buffer[start..][..len], &mut self.opened);
+            let datagrams = &mut self.buffer[start..][..len];
+            if self.is_overloaded
+                && let Path::Udp { remote, .. } = arrival.from
+            {
+                let count = len.div_ceil(arrival.segment_len.max(1));
+                if self.shedding.sheds(remote, datagrams, count) {
+                    data.count_drops(DropReason::Shed, count);
+                    continue;
+                }
+            }
+            data.open(now, arrival, datagrams, &mut self.opened);
             self.delivery.add(&mut self.opened, start);
         }
         let largest = self.arrivals.iter().map(|&(_, len)| len).max().unwrap_or(0);
         self.slots = next_slots(self.arrivals.len(), largest);
         self.delivery.finish(self.shared, &self.buffer);
+    }
+
+    /// Delivers the packets that a peer's rate limit held back and now lets go.
+    pub(super) fn deliver_held(&mut self) {
+        if self.shared.data.deadline().is_some() {
+            self.shared.data.take_held(sys::now(), &mut self.opened);
+            self.delivery.add(&mut self.opened, 0);
+            self.delivery.finish(self.shared, &[]);
+        }
+    }
+
+    /// We are overloaded while the socket is more than half full.
+    fn follow_load(&mut self, socket: &UdpSocket) {
+        if self.arrivals.len() < self.slots {
+            (self.full_batches, self.is_overloaded) = (0, false);
+            return;
+        }
+        self.full_batches += 1;
+        if self.is_overloaded || self.full_batches >= LOOK_INTERVAL {
+            let memory = sys::socket_memory(socket);
+            (self.full_batches, self.is_overloaded) = (0, memory.unread > memory.most_unread / 2);
+        }
     }
 }
 

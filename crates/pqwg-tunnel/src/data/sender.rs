@@ -1,34 +1,27 @@
 //! From the packet device to the network.
 
 use std::io;
-use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
-use pqwg_proto::{DataPlane, DropReason, Now, TRANSPORT_HEADER_LEN};
+use pqwg_proto::{DataPlane, DropReason};
 
 use super::Shared;
-use super::delivery::write_one;
-use super::outbox::{Destination, Outbox};
+use super::outbox::Uplink;
 use crate::offload::{Segments, VIRTIO_HEADER_LEN};
 use crate::sys::{self, Framing};
 
 /// Packets sent before the other direction, and the clock, get a look.
 const BATCH: usize = 128;
 
+/// Bytes taken in before the queue is served. Or large packets would overflow it though the link has room.
+pub(super) const BATCH_BYTES: usize = 256 << 10;
+
 pub(super) struct Sender<'a> {
     frame: Vec<u8>,
     queue: &'a OwnedFd,
     framing: Framing,
-    egress: Egress,
-}
-
-/// All that a frame needs on its way out.
-pub(super) struct Egress {
-    data: DataPlane,
-    outbox: Outbox,
-    /// ICMP errors for the inner side.
-    errors: Vec<Vec<u8>>,
+    data: &'a DataPlane,
 }
 
 impl<'a> Sender<'a> {
@@ -37,14 +30,14 @@ impl<'a> Sender<'a> {
             frame: vec![0; VIRTIO_HEADER_LEN + usize::from(u16::MAX)],
             queue: &shared.tun.queues[queue],
             framing: shared.tun.framing,
-            egress: Egress::new(shared),
+            data: &shared.data,
         }
     }
 
     /// Sends what the device has ready. Fails only if the device is gone.
-    pub(super) fn send_batch(&mut self, socket: &UdpSocket) -> io::Result<()> {
-        let (mut packets, mut now) = (0, None);
-        while packets < BATCH {
+    pub(super) fn send_batch(&mut self, uplink: &mut Uplink) -> io::Result<()> {
+        let (mut packets, mut bytes, mut now) = (0, 0, None);
+        while packets < BATCH && bytes < BATCH_BYTES {
             let frame = match nix::unistd::read(self.queue, &mut self.frame) {
                 Ok(len) => &self.frame[..len.min(self.frame.len())],
                 Err(
@@ -57,75 +50,16 @@ impl<'a> Sender<'a> {
                 Framing::Family => frame.get(size_of::<u32>()..).map(Segments::whole),
                 Framing::Virtio => Segments::parse(frame),
             };
+            bytes += frame.len();
             packets += segments.as_ref().map_or(1, Segments::count);
             match segments {
+                // The data plane counts what it refuses.
                 Some(segments) => {
-                    self.egress.send(*now.get_or_insert_with(sys::now), &segments, socket)
+                    _ = self.data.send(*now.get_or_insert_with(sys::now), &segments, uplink);
                 }
-                None => self.egress.data.count_drops(DropReason::BadPacket, 1),
-            }
-        }
-        for error in self.egress.finish(socket) {
-            if write_one(self.queue, self.framing, &error).is_err() {
-                self.egress.data.count_drops(DropReason::DeliveryFailed, 1);
+                None => self.data.count_drops(DropReason::BadPacket, 1),
             }
         }
         Ok(())
-    }
-}
-
-impl Egress {
-    pub(super) fn new(shared: &Shared) -> Self {
-        Self { data: shared.data.clone(), outbox: Outbox::new(shared), errors: Vec::new() }
-    }
-
-    pub(super) fn send(&mut self, now: Now, segments: &Segments, socket: &UdpSocket) {
-        let route = match self.data.route(segments.packet()) {
-            Ok(route) => route,
-            Err(DropReason::NoRoute) => {
-                return self.errors.extend(self.data.unreachable(now, segments.packet()));
-            }
-            Err(_) => return,
-        };
-        if route.check(now, segments.packet()).is_err() {
-            return;
-        }
-        let copy = |number| {
-            let mut packet = vec![0; segments.len(number)];
-            segments.write(number, &mut packet);
-            packet
-        };
-        let Some(mut sealer) = route.reserve_for(now, segments.count(), segments.len(0)) else {
-            return (0..segments.count()).for_each(|number| route.stage(&copy(number)));
-        };
-        let ecn = sealer.outer_ecn(segments.packet());
-        let to = Destination::new(sealer.websocket(), sealer.endpoint(), ecn);
-        for number in 0..segments.count() {
-            let len = segments.len(number);
-            if sealer.fits(len) {
-                self.outbox.push(socket, to, sealer.sealed_len(len), |datagram| {
-                    segments.write(number, &mut datagram[TRANSPORT_HEADER_LEN..]);
-                    sealer.seal(datagram, len).is_some()
-                });
-                continue;
-            }
-            let packet = copy(number);
-            for part in sealer.seal_parts(&packet) {
-                let to = Destination::new(part.websocket, part.to, ecn);
-                self.outbox.push(socket, to, part.datagram.len(), |datagram| {
-                    datagram.copy_from_slice(&part.datagram);
-                    true
-                });
-            }
-            if number == 0 {
-                self.errors.extend(sealer.too_big(now, &packet));
-            }
-        }
-    }
-
-    /// Ends a batch, and returns the ICMP errors that it earned.
-    pub(super) fn finish(&mut self, socket: &UdpSocket) -> Vec<Vec<u8>> {
-        self.outbox.flush(socket);
-        std::mem::take(&mut self.errors)
     }
 }

@@ -25,6 +25,24 @@ enum Work {
     },
 }
 
+impl pqwg_proto::Packet for Segments<'_> {
+    fn bytes(&self) -> &[u8] {
+        self.packet
+    }
+
+    fn segments(&self) -> usize {
+        self.count()
+    }
+
+    fn segment_len(&self, number: usize) -> usize {
+        self.len(number)
+    }
+
+    fn write_segment(&self, number: usize, out: &mut [u8]) {
+        self.write(number, out);
+    }
+}
+
 impl<'a> Segments<'a> {
     /// One packet that needs no work.
     pub fn whole(packet: &'a [u8]) -> Self {

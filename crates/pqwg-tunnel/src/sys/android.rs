@@ -8,7 +8,9 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use nix::time::ClockId;
 
-pub(crate) use udp::{MAX_SLOTS, can_segment, receive, send, set_mark, share_port, tune_socket};
+pub(crate) use udp::{
+    MAX_SLOTS, can_segment, receive, send, set_mark, share_port, socket_memory, tune_socket,
+};
 
 use super::{Framing, Tun};
 use crate::parts::Event;

@@ -1,15 +1,15 @@
 //! macOS and iOS, which have no offloads, queues, marks or capabilities.
 
 use std::io::{self, Read};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::time::ClockId;
-use pqwg_proto::{Arrival, Endpoint};
+use pqwg_proto::Arrival;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
-use super::{ECN_BITS, Framing, MAX_RECEIVE, SLOT_LEN, Tun, canonical};
+use super::{ECN_BITS, Framing, MAX_RECEIVE, SLOT_LEN, SocketMemory, Tun, canonical};
 use crate::parts::Event;
 
 /// Unlike on Linux, this one runs during sleep.
@@ -77,6 +77,11 @@ pub(crate) fn can_segment(_socket: &UdpSocket) -> bool {
     false
 }
 
+/// The system charges no socket for datagrams that wait at an interface, and has fair queues there.
+pub(crate) fn socket_memory(_socket: &UdpSocket) -> SocketMemory {
+    SocketMemory { unread: 0, most_unread: 0, unsent: 0 }
+}
+
 pub(crate) fn share_port(_socket: &Socket) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
@@ -88,12 +93,13 @@ pub(crate) fn set_mark(_socket: &impl std::os::fd::AsFd, _mark: u32) -> io::Resu
 /// Datagrams leave without ECN, as in the compatibility mode of RFC 6040.
 pub(crate) fn send(
     socket: &UdpSocket,
-    to: Endpoint,
+    remote: SocketAddr,
+    _local: Option<IpAddr>,
     _ecn: u8,
     bytes: &[u8],
     _segment_len: Option<u16>,
 ) -> io::Result<()> {
-    let address = match to.remote {
+    let address = match remote {
         SocketAddr::V4(address) if socket.local_addr()?.is_ipv6() => {
             (address.ip().to_ipv6_mapped(), address.port()).into()
         }

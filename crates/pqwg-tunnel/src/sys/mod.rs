@@ -37,6 +37,14 @@ pub enum Framing {
     Family,
 }
 
+/// The bytes that the system holds for a socket.
+pub(crate) struct SocketMemory {
+    pub(crate) unread: usize,
+    /// Beyond this, what arrives is dropped.
+    pub(crate) most_unread: usize,
+    pub(crate) unsent: usize,
+}
+
 /// A packet device, freshly made or adopted.
 pub(crate) struct Tun {
     pub(crate) queues: Vec<OwnedFd>,

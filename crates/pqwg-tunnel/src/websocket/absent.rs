@@ -65,6 +65,10 @@ impl WebSockets {
 
 /// No WebSocket gets an id, so these are never called.
 impl Mailboxes {
+    pub(crate) fn room(&self, _: WebSocketId) -> usize {
+        usize::MAX
+    }
+
     pub(crate) fn send(&self, _: &DataPlane, _: WebSocketId, _: &[u8], _: usize) {}
 
     pub(crate) fn send_urgent(&self, _: &DataPlane, _: WebSocketId, _: Vec<u8>) {}

@@ -11,7 +11,7 @@ use tungstenite::WebSocket;
 
 use super::Shared;
 use super::framer::Framer;
-use super::mailbox::{Letter, Mailbox};
+use super::mailbox::Mailbox;
 use super::stream::Stream;
 
 /// Runs until the connection fails. `on_authentic` gets the lane of each peer that is heard on it.
@@ -38,12 +38,15 @@ pub(super) async fn carry(
         failure.map_or(Ok(()), Err)?;
 
         let now = start.elapsed();
-        for Letter { datagram, is_urgent } in mailbox.take() {
-            if !framer.send(now, datagram, is_urgent)? {
+        mailbox.set_room(framer.room());
+        shared.inlet.lock().send_queued();
+        for datagram in mailbox.take() {
+            if !framer.send(now, datagram)? {
                 shared.data.count_drops(DropReason::WebSocketFull, 1);
             }
         }
         let deadline = start + framer.flush(now)?;
+        mailbox.set_room(framer.room());
 
         yield_now().await;
         tokio::select! {

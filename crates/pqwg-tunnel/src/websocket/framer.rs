@@ -16,6 +16,9 @@ const IDLE_PING: Duration = Duration::from_secs(25);
 /// A connection is dead if a ping is followed by this much silence.
 const PATIENCE: Duration = Duration::from_secs(6);
 
+/// The most data taken at once. With its frames and some handshakes it fits the write buffer.
+const LONGEST_TURN: usize = 384 << 10;
+
 pub(super) struct Framer<S> {
     socket: WebSocket<S>,
     window: Window,
@@ -28,7 +31,7 @@ pub(super) fn config() -> WebSocketConfig {
     WebSocketConfig::default()
         .read_buffer_size(16 << 10)
         .write_buffer_size(64 << 10)
-        .max_write_buffer_size(256 << 10)
+        .max_write_buffer_size(512 << 10)
         .max_message_size(Some(MAX_MESSAGE))
         .max_frame_size(Some(MAX_MESSAGE))
 }
@@ -66,15 +69,15 @@ impl<S: Read + Write> Framer<S> {
         Ok(None)
     }
 
+    /// The bytes of data that it would take now.
+    pub(super) fn room(&self) -> usize {
+        if self.is_backed_up { 0 } else { self.window.room().min(LONGEST_TURN) }
+    }
+
     /// Returns whether there was room for it.
-    pub(super) fn send(
-        &mut self,
-        now: Duration,
-        datagram: Bytes,
-        is_urgent: bool,
-    ) -> io::Result<bool> {
+    pub(super) fn send(&mut self, now: Duration, datagram: Bytes) -> io::Result<bool> {
         let len = datagram.len();
-        if !self.window.has_room(is_urgent) || !self.write(Message::Binary(datagram))? {
+        if !self.window.has_reserve() || !self.write(Message::Binary(datagram))? {
             return Ok(false);
         }
         self.window.note_sent(len);

@@ -45,7 +45,7 @@ fn datagrams(bytes: &[u8], role: Role, piece_len: usize) -> Vec<Bytes> {
     while let Ok(datagram) = framer.receive(now) {
         now += Duration::from_micros(1);
         if let Some(datagram) = datagram {
-            let _ = (framer.send(now, datagram.clone(), false), framer.flush(now));
+            let _ = (framer.send(now, datagram.clone()), framer.flush(now));
             datagrams.push(datagram);
         }
     }

@@ -14,9 +14,6 @@ const MAX_WHILE_OPEN: usize = 2 << 20;
 /// Bytes that may wait for a connection.
 const MAX_WHILE_CLOSED: usize = 32 << 10;
 
-/// Pings, acknowledgements, keystrokes and lookups are no longer than this.
-const SMALL: usize = 256;
-
 /// Every WebSocket that can be sent to.
 #[derive(Default)]
 pub(crate) struct Mailboxes {
@@ -34,41 +31,43 @@ pub(super) struct Mailbox {
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Letter>,
+    waiting: VecDeque<Bytes>,
     bytes: usize,
+    /// The bytes that an open connection would take, less those posted since it said so.
+    room: usize,
     is_open: bool,
     /// Whether it has opened, or heard from a peer, since the last sweep.
     is_fresh: bool,
 }
 
-pub(super) struct Letter {
-    pub(super) datagram: Bytes,
-    pub(super) is_urgent: bool,
-}
-
 impl Mailboxes {
+    /// A WebSocket that is not open takes all, since only a datagram makes it dial.
+    pub(crate) fn room(&self, id: WebSocketId) -> usize {
+        let all = self.all.read();
+        let state = all.get(&id).map(|mailbox| mailbox.state.lock());
+        state.filter(|state| state.is_open).map_or(usize::MAX, |state| state.room)
+    }
+
     /// Sends datagrams of `segment_len` bytes, and perhaps one shorter. Never waits.
     pub(crate) fn send(&self, data: &DataPlane, to: WebSocketId, bytes: &[u8], segment_len: usize) {
         let batch = Bytes::copy_from_slice(bytes);
-        let letters = batch.chunks(segment_len.max(1)).map(|datagram| Letter {
-            datagram: batch.slice_ref(datagram),
-            is_urgent: datagram.len() <= SMALL,
-        });
+        let letters = batch.chunks(segment_len.max(1)).map(|datagram| batch.slice_ref(datagram));
         self.post(data, to, letters);
     }
 
-    /// Sends a datagram that bulk traffic must not crowd out, such as a handshake's.
+    /// Sends a datagram whatever the room, such as a handshake's.
     pub(crate) fn send_urgent(&self, data: &DataPlane, to: WebSocketId, datagram: Vec<u8>) {
-        self.post(data, to, [Letter { datagram: datagram.into(), is_urgent: true }].into_iter());
+        self.post(data, to, [datagram.into()].into_iter());
     }
 
-    fn post(&self, data: &DataPlane, to: WebSocketId, letters: impl Iterator<Item = Letter>) {
+    fn post(&self, data: &DataPlane, to: WebSocketId, letters: impl Iterator<Item = Bytes>) {
         let Some(mailbox) = self.all.read().get(&to).cloned() else {
             return data.count_drops(DropReason::SendFailed, letters.count());
         };
         let mut state = mailbox.state.lock();
         for letter in letters {
-            state.bytes += letter.datagram.len();
+            state.bytes += letter.len();
+            state.room = state.room.saturating_sub(letter.len());
             state.waiting.push_back(letter);
         }
         let (limit, reason) = if state.is_open {
@@ -80,7 +79,7 @@ impl Mailboxes {
             && state.waiting.len() > 1
             && let Some(oldest) = state.waiting.pop_front()
         {
-            state.bytes -= oldest.datagram.len();
+            state.bytes -= oldest.len();
             data.count_drops(reason, 1);
         }
         drop(state);
@@ -136,11 +135,16 @@ impl Mailbox {
         (state.is_open, state.is_fresh) = (is_open, true);
     }
 
+    pub(super) fn set_room(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        state.room = bytes.saturating_sub(state.bytes);
+    }
+
     pub(super) fn note_authentic(&self) {
         self.state.lock().is_fresh = true;
     }
 
-    pub(super) fn take(&self) -> VecDeque<Letter> {
+    pub(super) fn take(&self) -> VecDeque<Bytes> {
         let mut state = self.state.lock();
         state.bytes = 0;
         std::mem::take(&mut state.waiting)

@@ -2,7 +2,7 @@
 //!
 //! TCP never drops, and each socket and web server on the path would buffer megabytes. A ping passes
 //! through all of those buffers, so its pong tells how much has arrived, and how long that took.
-//! What would wait too long is dropped here instead, and the flows inside the tunnel slow down.
+//! What would wait too long stays in the fair queue instead, and the flows inside the tunnel slow down.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -42,9 +42,14 @@ impl Window {
         Self { size: FIRST, sent: 0, arrived: 0, base: Duration::MAX, latest, unanswered }
     }
 
-    /// Urgent datagrams have some room of their own, so that bulk traffic does not crowd them out.
-    pub(super) fn has_room(&self, is_urgent: bool) -> bool {
-        self.sent - self.arrived < self.size + if is_urgent { self.size / 2 } else { 0 }
+    /// Handshakes and notes ask for no room, so there is some beyond the window for them.
+    pub(super) fn has_reserve(&self) -> bool {
+        self.sent - self.arrived < self.size + self.size / 2
+    }
+
+    /// The bytes of data that may yet be sent.
+    pub(super) fn room(&self) -> usize {
+        (self.size + self.arrived).saturating_sub(self.sent) as usize
     }
 
     pub(super) fn note_sent(&mut self, len: usize) {
@@ -116,7 +121,7 @@ mod tests {
                 window.note_pong(now, number);
             }
             for _ in 0..100 {
-                if window.has_room(false) {
+                if window.room() > 0 {
                     window.note_sent(LEN);
                     let rate = rates[usize::from(millis >= 5000)];
                     free_at = free_at.max(now) + Duration::from_nanos(8000 * LEN as u64 / rate);
@@ -150,11 +155,11 @@ mod tests {
         let mut window = Window::new();
         window.note_sent(128 << 10);
         window.note_ping(Duration::ZERO);
-        assert_eq!([window.has_room(false), window.has_room(true)], [false, true]);
+        assert_eq!((window.room(), window.has_reserve()), (0, true));
         window.note_sent(64 << 10);
         window.note_pong(Duration::ZERO, 2);
-        assert!(!window.has_room(true), "that pong answered no ping");
+        assert!(!window.has_reserve(), "that pong answered no ping");
         window.note_pong(Duration::ZERO, 1);
-        assert!(window.has_room(false));
+        assert!(window.room() > 0);
     }
 }

@@ -196,9 +196,10 @@ fn a_path_that_stalls_costs_packets_and_is_replaced() {
     (0..2000).for_each(|_| client.send(&client.packet(&server, &[0; 1400])));
     let swallowed = stalled.join().unwrap();
     assert!((5000..250_000).contains(&swallowed), "{swallowed}");
-    assert!(client.drops(DropReason::WebSocketFull) > 1500);
 
     pass_on(u64::MAX);
     client.send(&hello);
     while server.receive() != hello {}
+    // They were too old by the time that there was room.
+    assert!(client.drops(DropReason::QueueDelay) + client.drops(DropReason::QueueOverflow) > 1500);
 }

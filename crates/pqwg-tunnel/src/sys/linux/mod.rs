@@ -8,7 +8,9 @@ use nix::time::ClockId;
 
 pub(crate) use link::HostNews;
 pub(crate) use tun::{adopt_tun, create_tun};
-pub(crate) use udp::{MAX_SLOTS, can_segment, receive, send, set_mark, share_port, tune_socket};
+pub(crate) use udp::{
+    MAX_SLOTS, can_segment, receive, send, set_mark, share_port, socket_memory, tune_socket,
+};
 
 /// Runs during suspend.
 pub(super) const SLEEPLESS_CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;

@@ -7,10 +7,10 @@ use std::os::fd::AsRawFd;
 
 use libc::{c_int, cmsghdr, in_pktinfo, in6_pktinfo, msghdr};
 use nix::errno::Errno;
-use pqwg_proto::{Arrival, Endpoint};
+use pqwg_proto::{Arrival, Path};
 use socket2::{SockAddr, SockRef};
 
-use crate::sys::{ECN_BITS, MAX_RECEIVE, SLOT_LEN, canonical};
+use crate::sys::{ECN_BITS, MAX_RECEIVE, SLOT_LEN, SocketMemory, canonical};
 
 /// The most slots filled by one receive.
 pub(crate) const MAX_SLOTS: usize = 32;
@@ -58,6 +58,25 @@ pub(crate) fn set_mark(socket: &impl std::os::fd::AsFd, mark: u32) -> io::Result
     SockRef::from(socket).set_mark(mark)
 }
 
+/// All zeros before Linux 4.12.
+pub(crate) fn socket_memory(socket: &UdpSocket) -> SocketMemory {
+    const SO_MEMINFO: c_int = 55;
+    let mut values = [0_u32; 3];
+    let mut len = size_of_val(&values) as libc::socklen_t;
+    // SAFETY: the pointer and the length are those of `values`.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            SO_MEMINFO,
+            values.as_mut_ptr().cast(),
+            &raw mut len,
+        )
+    };
+    let [unread, most_unread, unsent] = values.map(|value| value as usize);
+    SocketMemory { unread, most_unread, unsent }
+}
+
 fn set_option(socket: &UdpSocket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
     // SAFETY: the pointer and the length are those of `value`.
     let result = unsafe {
@@ -75,16 +94,17 @@ fn set_option(socket: &UdpSocket, level: c_int, name: c_int, value: c_int) -> io
 /// Sends `bytes` as one datagram, or as many of `segment_len`. A dual-stack socket takes IPv4 addresses as they are.
 pub(crate) fn send(
     socket: &UdpSocket,
-    to: Endpoint,
+    remote: SocketAddr,
+    local: Option<IpAddr>,
     ecn: u8,
     bytes: &[u8],
     segment_len: Option<u16>,
 ) -> io::Result<()> {
-    let address = SockAddr::from(to.remote);
+    let address = SockAddr::from(remote);
     let mut slice =
         libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
     let (mut control, mut used) = (Control([0; 96]), 0);
-    match to.local {
+    match local {
         Some(IpAddr::V4(local)) => {
             let [ipi_spec_dst, ipi_addr] =
                 [local.to_bits().to_be(), 0].map(|s_addr| libc::in_addr { s_addr });
@@ -105,7 +125,7 @@ pub(crate) fn send(
         None => {}
     }
     if ecn != 0 {
-        let (level, kind) = match to.remote.ip().to_canonical() {
+        let (level, kind) = match remote.ip().to_canonical() {
             IpAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS),
             IpAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS),
         };
@@ -164,8 +184,9 @@ pub(crate) fn receive(
     };
     for (message, slot) in messages.iter().zip(&slots).take(Errno::result(received)? as usize) {
         let len = message.msg_len as usize;
-        let mut arrival = Arrival::new(source_address(&slot.source).into(), len);
-        slot.control.read(message.msg_hdr.msg_controllen as _, &mut arrival);
+        let remote = source_address(&slot.source);
+        let mut arrival = Arrival::new(remote.into(), len);
+        slot.control.read(message.msg_hdr.msg_controllen as _, remote, &mut arrival);
         arrivals.push((arrival, len));
     }
     Ok(())
@@ -200,7 +221,7 @@ impl Control {
         *used += len.next_multiple_of(size_of::<usize>());
     }
 
-    fn read(&self, used: usize, arrival: &mut Arrival) {
+    fn read(&self, used: usize, remote: SocketAddr, arrival: &mut Arrival) {
         let mut rest = self.0.get(..used).unwrap_or_default();
         while rest.len() >= Self::HEADER_LEN {
             // SAFETY: `rest` is long enough, and any bytes are a valid `cmsghdr`.
@@ -214,13 +235,15 @@ impl Control {
                         .map_or(arrival.segment_len, |&size| u32::from_ne_bytes(size) as usize);
                 }
                 (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
-                    arrival.from.local = data
+                    let local = data
                         .first_chunk()
                         .map(|&address| Ipv6Addr::from_octets(address).to_canonical());
+                    arrival.from = Path::Udp { remote, local };
                 }
                 (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
-                    arrival.from.local =
+                    let local =
                         data.last_chunk().map(|&address| Ipv4Addr::from_octets(address).into());
+                    arrival.from = Path::Udp { remote, local };
                 }
                 (libc::IPPROTO_IP, libc::IP_TOS) => {
                     arrival.ecn = data.first().map_or(0, |tos| tos & ECN_BITS);
