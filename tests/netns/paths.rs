@@ -348,7 +348,10 @@ fn a_mistake_in_via_or_relay_is_named() {
         let hub_id = alice.status("wg0").peers[1].fingerprint;
         assert_has(alice.fails(format!("pqwg set wg0 peer {hub_id} remove")), "has a Via");
         let nine = ["192.0.2.1:1"; 9].join(",");
-        assert_has(alice.fails(format!("pqwg set wg0 peer {hub_id} fallback {nine}")), "more than 8");
+        assert_has(
+            alice.fails(format!("pqwg set wg0 peer {hub_id} fallback {nine}")),
+            "more than 8",
+        );
         alice.ping("10.7.0.3");
     });
 }
