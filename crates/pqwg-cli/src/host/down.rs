@@ -18,6 +18,9 @@ pub(crate) struct Args {
     /// Succeed if it is down already, and print "changed" or "unchanged"
     #[arg(long)]
     ensure: bool,
+    /// For systemd, which tidies up a moment after a stop, when a new `up` may have come
+    #[arg(long, hide = true)]
+    unless_running: bool,
     #[command(flatten)]
     interface: Interface,
 }
@@ -35,6 +38,9 @@ pub(crate) fn down(args: &Args) -> Result<()> {
     refuse_personal(&target.name)?;
     let (target, turn) = &turn_as_started(target, Turn::take_to_apply)?;
     let mut host = Host::lock_for_down(&target.name)?;
+    if args.unless_running && pqwg_host::is_running(&target.name) {
+        return Ok(());
+    }
     let is_needed = host.needs_down()?;
     if !is_needed {
         pqwg_host::recover_dns()?;
