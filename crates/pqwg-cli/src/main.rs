@@ -80,6 +80,8 @@ enum Command {
     Reload(host::ReloadArgs),
     /// Lift the protection to sign in to a captive portal, until the tunnel connects
     Pause(host::PauseArgs),
+    /// Tidy up after daemons that died, and restore DNS after a power cut
+    Recover,
     /// Say what `up` would refuse, and change nothing
     Check(host::Interface),
     /// Run a tunnel as a SOCKS5 or HTTP proxy, or behind forwarded ports, without root
@@ -89,9 +91,6 @@ enum Command {
     Exchange(exchange::Args),
     #[command(hide = true)]
     Daemon(host::daemon::Args),
-    /// Undo the routes and DNS of every interface whose daemon has died
-    #[command(hide = true)]
-    Recover,
     /// Put a config's protection in place, with no daemon
     #[command(hide = true)]
     Protect(host::Interface),
