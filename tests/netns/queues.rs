@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use pqwg_config::Mode;
+use pqwg_config::config::Config;
 use pqwg_proto::DropReason;
 
 use crate::lab::{self, Host, Keys, PATIENCE, Tunnel, assert_has, eventually};
@@ -143,6 +145,14 @@ fn a_rate_limit_holds_for_a_peer_each_way_and_for_the_uplink_and_can_be_lifted()
         server.sh("pqwg peer set wg0 client --rate-limit 1MB/s");
         assert_has(server.sh("pqwg show wg0"), "rate limit: 8mbit");
         assert!(is_limited(server, client, "10.7.0.2") && is_limited(client, server, "10.7.0.1"));
+
+        // A request that replaces the peer and does not speak of its limit leaves that.
+        let mut request = Config::parse(server.read("/etc/pqwg/wg0.conf"), "/etc/pqwg/wg0.conf")
+            .unwrap()
+            .to_request(Mode::ReplacePeers);
+        request.peers[0].rate_limit = None;
+        server.control("wg0").apply(&request).unwrap();
+        assert_has(server.sh("pqwg show wg0"), "rate limit: 8mbit");
 
         server.add_to_interface("RateLimit = 8 Mbit/s");
         server.sh("pqwg reload wg0; pqwg peer set wg0 client --rate-limit off");

@@ -12,7 +12,7 @@ const RANGE: RangeInclusive<u128> = 16_000..=1_000_000_000_000;
 const PREFIXES: [(&str, u64); 4] = [("g", 1_000_000_000), ("m", 1_000_000), ("k", 1000), ("", 1)];
 
 /// Bits a second. It prints as `tc` has it, such as `40mbit`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rate(NonZeroU64);
 
 impl Rate {

@@ -172,7 +172,8 @@ impl Draft<'_> {
     /// A replaced peer never loses its limits unasked, nor to stock `wg` anything that it cannot give back.
     fn replacement(&self, old: &PeerSetup, blank: PeerSetup) -> PeerSetup {
         if !self.is_from_wg || old.protocol != blank.protocol {
-            return PeerSetup { may_reach: old.may_reach.clone(), expires: old.expires, ..blank };
+            let PeerSetup { expires, rate_limit, .. } = *old;
+            return PeerSetup { may_reach: old.may_reach.clone(), expires, rate_limit, ..blank };
         }
         PeerSetup {
             persistent_keepalive: blank.persistent_keepalive,

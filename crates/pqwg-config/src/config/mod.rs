@@ -178,6 +178,7 @@ impl Config {
         for change in peers.iter_mut().filter(|_| mode == Mode::ReplacePeers) {
             change.may_reach.get_or_insert_default();
             change.expires.get_or_insert_default();
+            change.rate_limit.get_or_insert_default();
         }
         Request { peers, ..self.interface.to_request(mode) }
     }

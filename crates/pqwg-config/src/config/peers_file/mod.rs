@@ -83,6 +83,7 @@ fn merge(own: &mut PeerConfig, mut shared: PeerConfig) {
         own.may_reach = Reach::common(&own.may_reach, &shared.may_reach);
     }
     own.expires = own.expires.into_iter().chain(shared.expires).min_by_key(|end| end.unix());
+    own.rate_limit = own.rate_limit.into_iter().chain(shared.rate_limit).min();
     own.relay = own.relay.into_iter().chain(shared.relay).min();
     own.endpoint = own.endpoint.take().or(shared.endpoint.take());
     own.allowed_ips.append(&mut shared.allowed_ips);
