@@ -62,7 +62,7 @@ fuzz_target!(|input: (&str, Vec<(bool, Vec<u8>)>)| {
         }
         // A question about a connection of ours: a bare acknowledgement to a client's port.
         if header.protocol == 6
-            && matches!(payload, [_, _, 128.., _, .., 0x50, 0x10, _, _, _, _, 0, 0])
+            && matches!(payload, [_, _, 128..=255, _, .., 0x50, 0x10, _, _, _, _, 0, 0])
         {
             assert_eq!(payload.len(), 20);
             continue;
