@@ -14,6 +14,8 @@ use crate::{Error, tool};
 
 /// How the names of our tables and the comments of our rules start.
 const OURS: &str = "pqwg-";
+const FIREWALLD: &str = "org.fedoraproject.FirewallD1";
+const ZONES: &str = "org.fedoraproject.FirewallD1.zone";
 
 /// The firewalls that drop forwarded packets by default. Those that we have opened still count.
 pub(super) fn walls(name: &str, links: &[Link], current: &Plan) -> BTreeSet<Wall> {
@@ -67,16 +69,16 @@ fn unbound_devices(name: &str, links: &[Link], current: &Plan) -> Vec<Wall> {
         Item::Gate(Gate { wall: wall @ Wall::Zone { .. }, .. }) => Some(wall.clone()),
         _ => None,
     });
-    let Some((default, bound)) = ask("firewall-cmd", &["--get-default-zone"]).ok().zip(bindings())
-    else {
+    let default = ask_firewalld(FIREWALLD, "getDefaultZone").map(|zone| text(&zone));
+    let Some((default, bound)) = default.zip(bindings()) else {
         return ours.collect();
     };
     let zone_of =
         |device: &str| bound.iter().find(|(_, bound)| bound == device).map(|it| it.0.clone());
     let uplinks = links.iter().filter(|link| !link.networks.is_empty() && !link.is_tunnel);
     let zone = uplinks.clone().filter(|link| !link.is_bridge).find_map(|link| zone_of(&link.name));
-    let zone = zone.unwrap_or_else(|| default.trim().into());
-    let others = uplinks.map(|link| link.name.as_str()).filter(|_| zone == default.trim());
+    let zone = zone.unwrap_or_else(|| default.clone());
+    let others = uplinks.map(|link| link.name.as_str()).filter(|_| zone == default);
     let unbound = others.chain([name]).filter(|device| zone_of(device).is_none());
     unbound
         .map(|device| Wall::Zone { zone: zone.clone(), device: device.into() })
@@ -86,18 +88,23 @@ fn unbound_devices(name: &str, links: &[Link], current: &Plan) -> Vec<Wall> {
 
 /// Each zone and device that firewalld has bound.
 fn bindings() -> Option<Vec<(String, String)>> {
-    let (mut bound, mut zone) = (Vec::new(), "");
-    let listing = ask("firewall-cmd", &["--get-active-zones"]).ok()?;
-    for line in listing.lines() {
-        match line.trim().strip_prefix("interfaces:") {
-            Some(devices) => {
-                bound.extend(devices.split_whitespace().map(|it| (zone.into(), it.into())))
-            }
-            None if !line.starts_with(' ') => zone = line.split(' ').next().unwrap_or_default(),
-            None => {}
-        }
-    }
-    Some(bound)
+    let zones = ask_firewalld(ZONES, "getActiveZones")?;
+    let bound = zones.as_object()?.iter().flat_map(|(zone, members)| {
+        let devices = members["interfaces"].as_array().into_iter().flatten();
+        devices.map(|device| (zone.clone(), text(device)))
+    });
+    Some(bound.collect())
+}
+
+fn ask_firewalld(interface: &str, method: &str) -> Option<Value> {
+    let answer = ask("busctl", &firewalld_call(&[interface, method])).ok()?;
+    serde_json::from_str::<Value>(&answer).ok()?.pointer("/data/0").cloned()
+}
+
+/// Arguments for busctl. firewall-cmd would start Python several times at each change of the host.
+fn firewalld_call<'a>(call: &[&'a str]) -> Vec<&'a str> {
+    let options = ["--json=short", "--auto-start=no", "--timeout=50", "--"];
+    [&options[..], &["call", FIREWALLD, "/org/fedoraproject/FirewallD1"], call].concat()
 }
 
 pub(super) fn is_open(name: &str, gate: &Gate) -> bool {
@@ -141,9 +148,9 @@ pub(super) fn change(verb: Verb, name: &str, gate: &Gate) -> Result<(), Error> {
             if script.is_empty() { Ok(()) } else { nft::run(name, &script) }
         }
         Wall::Zone { zone, device } => {
-            let action = if verb == Verb::Add { "add" } else { "remove" };
-            let args = [format!("--zone={zone}"), format!("--{action}-interface={device}")];
-            let changed = tool::change(name, "firewall-cmd", &args, "").map(drop);
+            let method = if verb == Verb::Add { "addInterface" } else { "removeInterface" };
+            let args = firewalld_call(&[ZONES, method, "ss", zone, device]);
+            let changed = tool::change(name, "busctl", &args, "").map(drop);
             // A firewalld that has stopped has forgotten it.
             changed.or_else(|error| if verb == Verb::Add { Err(error) } else { Ok(()) })
         }
