@@ -51,9 +51,7 @@ fn it_heals_when_the_name_moves_and_no_other_lookup_gets_out() {
         assert_eq!(local.take_questions(), ["vpn"]);
 
         // The new address is remembered, for a start with no name server to be had.
-        eventually("it is noted", || {
-            client.read("/run/wireguard/wg0.pqwg-journal").contains("113.7")
-        });
+        eventually("it is noted", || client.read("/run/wireguard/wg0.journal-2").contains("113.7"));
         client.kill_daemon("wg0");
         local.answer("");
         assert_has(client.sh("pqwg up wg0 2>&1"), "its last address, 203.0.113.7");

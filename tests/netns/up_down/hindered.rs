@@ -34,7 +34,7 @@ fn nothing_stays_however_early_up_is_killed() {
         let (Tunnel { client, server, .. }, before) = road_warrior();
         assert!(processes(&server) > 0);
         // The journal's files tell how far `up` has come, on a machine of any speed.
-        for file in ["lock", "pqwg-journal", "starting", "sock", "changing"] {
+        for file in ["lock", "journal-2", "starting", "sock", "changing"] {
             for _ in 0..4 {
                 let path = format!("/run/wireguard/wg0.{file}");
                 client.sh(format!(
@@ -111,7 +111,7 @@ fn the_run_folder_is_closed_to_others_whatever_the_umask_and_refused_if_open() {
     lab::run(&[], || {
         let Tunnel { client, server: _server, .. } = Tunnel::default();
         client.sh("umask 0; pqwg up wg0");
-        assert_eq!(client.sh("stat -c %a /run/wireguard /run/wireguard/*journal"), "755\n600");
+        assert_eq!(client.sh("stat -c %a /run/wireguard /run/wireguard/*journal-2"), "755\n600");
         client.sh("chmod 1777 /run/wireguard");
         for command in ["up", "down", "reload", "show"] {
             assert_has(client.fails(format!("pqwg {command} wg0")), "chmod go-w");

@@ -22,9 +22,15 @@ use crate::error::Doing;
 use crate::footprint::Footprint;
 use crate::{Error, system};
 
-const OWN: &str = "pqwg-journal";
+/// Each format has a name of its own. A release's `up -f` may still be running, and when it stops,
+/// it deletes a journal of its name that it cannot read, with nothing undone.
+const OWN: &str = "journal-2";
+/// That of pqwg 0.2.0.
+const VERSION_1: &str = "pqwg-journal";
 /// That of pqwg 0.1.0. 0.2.0 kept one beside its own.
 const UNVERSIONED: &str = "journal";
+/// The first of these that exists is the one that counts.
+const KINDS: [&str; 3] = [OWN, VERSION_1, UNVERSIONED];
 /// A link to the config file.
 const SOURCE: &str = "source";
 
@@ -42,7 +48,7 @@ impl Journal {
     pub(crate) fn names() -> Vec<String> {
         let entries = fs::read_dir(system::journal_dir()).into_iter().flatten().flatten();
         let names: BTreeSet<_> = (entries.map(|entry| entry.path()))
-            .filter(|path| path.extension().is_some_and(|kind| kind == OWN || kind == UNVERSIONED))
+            .filter(|path| path.extension().is_some_and(|kind| KINDS.iter().any(|it| kind == *it)))
             .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
             .collect();
         names.into_iter().collect()
@@ -59,9 +65,8 @@ impl Journal {
 
     /// The file that is read.
     pub(crate) fn file(&self) -> PathBuf {
-        let [own, unversioned] = [OWN, UNVERSIONED].map(|kind| self.path(kind));
-        let exists = |path: &Path| path.symlink_metadata().is_ok();
-        if !exists(&own) && exists(&unversioned) { unversioned } else { own }
+        let mut paths = KINDS.into_iter().map(|kind| self.path(kind));
+        paths.find(|path| path.symlink_metadata().is_ok()).unwrap_or_else(|| self.path(OWN))
     }
 
     pub(crate) fn read(&self) -> Result<Option<Footprint>, Error> {
@@ -78,7 +83,7 @@ impl Journal {
         let Some(file) = files::open(&path)? else { return Ok(None) };
         // A line that cannot be read is as damaged as one that makes no sense.
         let lines = BufReader::new(file).lines().map(Result::unwrap_or_default);
-        let footprint = if path == self.path(OWN) {
+        let footprint = if path != self.path(UNVERSIONED) {
             format::decode(&self.name, lines, part)
         } else {
             version_1::decode_unversioned(&self.name, lines)
@@ -88,11 +93,11 @@ impl Journal {
 
     pub(crate) fn write(&self, footprint: &Footprint) -> Result<(), Error> {
         files::replace(&self.path(OWN), &format::encode(footprint).doing("write a journal")?)?;
-        files::delete(&self.path(UNVERSIONED))
+        [UNVERSIONED, VERSION_1].iter().try_for_each(|kind| files::delete(&self.path(kind)))
     }
 
     pub(crate) fn remove(&self) -> Result<(), Error> {
-        [SOURCE, baseline::BASELINE, files::DRAFT, UNVERSIONED, OWN]
+        [SOURCE, baseline::BASELINE, files::DRAFT, UNVERSIONED, VERSION_1, OWN]
             .iter()
             .try_for_each(|kind| files::delete(&self.path(kind)))
     }

@@ -86,7 +86,8 @@ fn a_footprint_is_written_as_version_2_and_read_back() {
 
 #[test]
 fn the_journals_of_both_releases_are_read_whole() {
-    for (kind, text, is_first) in [(OWN, VERSION_1, false), (UNVERSIONED, AS_0_1_0_WRITES_IT, true)]
+    for (kind, text, is_first) in
+        [(super::VERSION_1, VERSION_1, false), (UNVERSIONED, AS_0_1_0_WRITES_IT, true)]
     {
         let Footprint { needs, plan, notes } = read(kind, text).unwrap();
         let (v4, v6) = (net("10.0.0.1/24"), net("fd00::1/64"));
