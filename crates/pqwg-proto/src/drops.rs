@@ -62,6 +62,7 @@ reasons! {
     Congestion "congestion" "packet that was marked for congestion and cannot carry the mark",
     RelayDown "relay_down" "datagram to relay, with no session for its next hop",
     RelayRefused "relay_refused" "datagram to relay between peers that the hub has not both marked Relay",
+    RelayBusy "relay_busy" "datagram to relay, beyond its pair's share of the hub",
     RelayUnexpected "relay_unexpected" "relayed datagram from a sender that is unknown, or has no Via to that hub",
     WebSocketFull "websocket_full" "datagram that its WebSocket had no room for",
     QueueDelay "queue_delay" "packet dropped to slow a flow whose queue stands, which is normal under load",

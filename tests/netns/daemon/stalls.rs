@@ -61,6 +61,10 @@ fn every_program_serves_and_stops_though_its_log_is_a_full_pipe() {
         for command in ["daemon -f --config /etc/pqwg/wg0.conf wg0", "up -f wg0", "proxy wg0"] {
             let mut process = client.spawn(format!("exec pqwg {command} 2> pipe"));
             eventually("the server answers", || client.try_sh("pqwg health wg0").status.success());
+            if command.starts_with("up") {
+                // This waits its turn. A signal before the end of `up` would make that fail.
+                client.sh("pqwg up --ensure wg0");
+            }
             kill(process.pid(), Signal::SIGTERM).unwrap();
             assert!(process.wait().success(), "{command}");
         }

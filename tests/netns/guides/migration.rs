@@ -60,7 +60,7 @@ fn the_migration_guide_works_as_written() {
         assert_eq!(laptop.read("hook.log"), "up\nup\n");
 
         follow(guide, "3. Phones", &hosts);
-        server.sh("pqwg peer remove wg0 phone; pqwg peer remove wg0 peer2");
+        server.sh("pqwg peer remove wg0 phone; pqwg peer remove wg0 peer1");
         follow(guide, "4. Finish", &hosts);
         let status = server.status("wg0");
         assert!(!status.allow_classic && status.classic_private_key.is_none());

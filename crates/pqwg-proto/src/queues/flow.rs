@@ -47,6 +47,12 @@ impl Cargo {
         bytes.len()
     }
 
+    /// A hub's operator wants to know what it drops for others apart from its own packets.
+    pub(super) fn lose(self, reason: DropReason, drops: &DropCounters) {
+        drops
+            .add(if matches!(self, Self::Relayed(..)) { DropReason::RelayBusy } else { reason }, 1);
+    }
+
     /// Marks it as having met congestion, if it can carry that.
     fn mark(&mut self) -> bool {
         let Self::Packet(packet) = self else { return false };
@@ -98,7 +104,7 @@ impl Flow {
             if waited <= LONGEST_WAIT && (!is_signalled || cargo.mark()) {
                 return Some(cargo);
             }
-            drops.add(DropReason::QueueDelay, 1);
+            cargo.lose(DropReason::QueueDelay, drops);
         }
     }
 

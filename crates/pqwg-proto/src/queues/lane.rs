@@ -77,7 +77,7 @@ impl Lane {
     pub(super) fn shorten(&mut self, drops: &DropCounters) {
         let Some((key, _)) = self.flows.largest() else { return };
         match self.edit(key, Flow::take_oldest).flatten() {
-            Some(_) => drops.add(DropReason::QueueOverflow, 1),
+            Some((_, cargo)) => cargo.lose(DropReason::QueueOverflow, drops),
             None => drop(self.flows.remove(key)),
         }
     }
