@@ -108,7 +108,8 @@ impl Network {
             assert_eq!(left, (0, None), "silence: a queue is left");
         }
         let dropped = |host| {
-            [DropReason::QueueDelay, DropReason::QueueOverflow].map(|it| self.drops(host, it))
+            [DropReason::QueueDelay, DropReason::QueueOverflow, DropReason::RelayBusy]
+                .map(|it| self.drops(host, it))
         };
         let lost = streams.iter().map(|it| it.sent - it.arrivals.len() as u64).sum::<u64>();
         let counted: u64 = (0..self.hosts.len()).flat_map(dropped).sum();

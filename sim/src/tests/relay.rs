@@ -254,7 +254,7 @@ fn a_pair_that_floods_the_hub_loses_only_its_own_packets() {
     let mut streams = [Stream::new(1, 2, 1000, 40_000_000), Stream::new(2, 1, 84, 6720)];
     let span = net.time + ms(100)..net.time + secs(1);
     net.carry(&mut streams, secs(1));
-    assert!(net.drops(HUB, DropReason::QueueOverflow) > 200 && streams[0].rate(&span, 0) > 3e6);
+    assert!(net.drops(HUB, DropReason::RelayBusy) > 200 && streams[0].rate(&span, 0) > 3e6);
     assert!(streams[1].longest_delay() <= 2 * net.path.latency + ms(20));
 }
 
