@@ -339,6 +339,8 @@ fn what_the_network_can_put_in_the_log_is_limited() {
                 .concat(),
             );
         }
+        // Lines reach the file by way of a queue.
+        eventually("the limit is logged", || server.read("log").contains("too many events"));
         let log = server.read("log");
         let (_, since_start) = log.rsplit_once(": added\n").unwrap();
         assert_has(since_start, "psk differs");
