@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, ensure};
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::SockaddrStorage;
-use pqwg_config::Status;
 use pqwg_config::config::Config;
+use pqwg_config::{Request, Status};
 use pqwg_control::{Client, ClientError};
 use pqwg_edit::{ConfigFile, Turn};
 use pqwg_fleet::{Edit, Server, Written};
@@ -79,11 +79,25 @@ impl Editing {
             keys.classic_private_key.clone_from(&running.classic_private_key);
         }
         let apply = || match changes.is_empty() && !may_lack_routes {
-            true => self.require_reachable().and_then(|()| self.note_saved(&config)),
+            true => {
+                self.require_reachable()?;
+                self.publish(&config)?;
+                self.note_saved(&config)
+            }
             false => Ok(Host::reload_peers(name, &config, file.path(), changes)?),
         };
         apply().context(NOT_APPLIED)?;
         Ok(has_changed)
+    }
+
+    /// Has the daemon give its followers what the file says now.
+    pub(crate) fn publish(&self, config: &Config) -> Result<()> {
+        if config.interface.network_key.is_some() && self.server.running.is_some() {
+            let mut request = Request::default();
+            request.publish = true;
+            Client::connect(&self.server.name)?.apply(&request)?;
+        }
+        Ok(())
     }
 
     /// What SaveConfig has written must not pass for something typed.

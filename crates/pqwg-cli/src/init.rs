@@ -78,6 +78,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         interface.put_secret(Key::PrivateKey, keys::new_classic_key()?.reveal());
         interface.put(Key::AllowClassic, true);
     }
+    interface.put_secret(Key::NetworkKey, keys::new_network_key()?.reveal());
     interface.put(Key::ListenPort, port);
     interface.put_list(Key::PublicEndpoint, &Vec::from_iter(args.endpoint.iter().chain(&fallback)));
     interface.put_some(Key::WebSocketListen, args.websocket);
@@ -101,7 +102,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let public = args.websocket.filter(|address| !address.ip().is_loopback());
     let tcp = public.map(|address| format!(" and TCP port {}", address.port())).unwrap_or_default();
     output::note(format_args!(
-        "Wrote {}. Let UDP port {port}{tcp} in, start it with `pqwg up`, and add clients with `pqwg peer add`.",
+        "Wrote {}. Let UDP port {port}{tcp} in, start it with `pqwg up`, and add clients with `pqwg invite`.",
         path.display()
     ));
     if args.ensure { output::line("changed") } else { Ok(()) }

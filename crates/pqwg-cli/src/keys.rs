@@ -10,6 +10,7 @@ use pqwg_fleet::keys::{common_suite, new_classic_key, new_private_key, new_psk};
 use pqwg_proto::{KeyError, PublicKey, Suite};
 use zeroize::Zeroizing;
 
+use crate::editing::Editing;
 use crate::output;
 use crate::target::Target;
 
@@ -52,6 +53,17 @@ pub(crate) fn fingerprint() -> Result<()> {
         );
     }
     output::line(key.fingerprint())
+}
+
+pub(crate) fn pin(target: &Target) -> Result<()> {
+    let mut editing = Editing::begin(target)?;
+    let is_new = editing.server.config().interface.network_key.is_none();
+    let pin = editing.server.give_network_key()?;
+    if is_new {
+        editing.server.file.save()?;
+        editing.publish(editing.server.config())?;
+    }
+    output::line(pin)
 }
 
 fn key_in_config(target: &Target, classic: bool) -> Result<(AnyPrivateKey, Suite)> {

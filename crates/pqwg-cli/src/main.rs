@@ -124,6 +124,8 @@ enum Command {
     /// Add, list, change or remove a server's clients
     #[command(subcommand)]
     Peer(peer::Command),
+    /// Print the value that clients give to `Follow`; a server without a NetworkKey gets one
+    Pin(host::Interface),
     /// Give an interface a new private key while the old one still answers, and print the public key
     Rotate(rotate::Args),
     /// Print a WireGuard config as a pqwg one, with the same peers and a new post-quantum key
@@ -190,6 +192,7 @@ fn run(command: Command) -> Result<ExitCode> {
         // Config files
         Command::Init(args) => init::run(&args),
         Command::Peer(command) => peer::run(&command),
+        Command::Pin(interface) => keys::pin(&interface.target),
         Command::Rotate(args) => rotate::run(&args),
         Command::Migrate(args) => migrate::run(&args),
         Command::Strip(interface) => set::strip(&host::as_started(&interface.target)),

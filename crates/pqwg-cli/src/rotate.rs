@@ -65,6 +65,7 @@ fn apply(editing: &Editing, config: &Config) -> Result<()> {
         let mut request = Request::default();
         request.private_key = private_key.clone().map(Some);
         request.previous_private_key = Some(previous_private_key.clone());
+        request.publish = config.interface.network_key.is_some();
         let applied = Client::connect(&editing.server.name).and_then(|mut it| it.apply(&request));
         applied.context(NOT_APPLIED)?;
     }

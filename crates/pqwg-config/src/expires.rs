@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use chrono::{DateTime, Month, NaiveDate, NaiveTime, Utc};
 
-use crate::config::Cause;
+use crate::config::{Cause, value};
 use crate::words::span;
 
 const DAY: u64 = 24 * 3600;
@@ -29,18 +29,8 @@ impl Expires {
         relative().or(text.parse().ok()).map_or(text.into(), |end| end.to_string())
     }
 
-    /// `m` alone could be minutes or months.
     fn after(now: Duration, text: &str) -> Option<Self> {
-        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-        let unit = match &*unit.trim().to_ascii_lowercase() {
-            "s" | "second" | "seconds" => 1,
-            "min" | "minute" | "minutes" => 60,
-            "h" | "hour" | "hours" => 3600,
-            "d" | "day" | "days" => DAY,
-            "w" | "week" | "weeks" => 7 * DAY,
-            _ => return None,
-        };
-        let end = u64::from(number.parse::<u32>().ok()?) * unit + now.as_secs();
+        let end = value::span(text)? + now.as_secs();
         DateTime::from_timestamp(end.try_into().ok()?, 0).map(When::Time).map(Self)
     }
 

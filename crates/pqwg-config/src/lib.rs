@@ -17,6 +17,7 @@ mod fallback;
 #[doc(hidden)]
 pub mod files;
 mod history;
+pub mod profile;
 mod public_endpoint;
 mod rate;
 mod request;

@@ -26,6 +26,8 @@ interface_table!(change_struct Request => Status {
         pub automatic_fwmark: Option<u32>,
         /// Whether it came over the control socket without pqwg's mark, as from stock `wg`.
         pub is_from_wg: bool,
+        /// Whether the config has changed in what followers are given.
+        pub publish: bool,
         /// Changes to peers, in order.
         pub peers: Vec<PeerChange>,
     }

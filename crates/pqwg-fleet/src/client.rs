@@ -89,7 +89,8 @@ impl Edit<'_> {
         own.put_list(Key::Address, &addresses);
         // An empty line sets nothing, but tells `migrate --keys` that entries have been taken away.
         let old = self.old.filter(|_| is_pqwg);
-        let dns = name_servers(config, &peer, &addresses, resolvers);
+        let dns = name_servers(&peer, &addresses, &resolvers());
+        warn_of_name_servers(config, &peer, &dns);
         own.put_some(Key::DNS, old.filter(|it| dns.is_empty() && it.client_dns != dns).map(|_| ""));
         own.put_list(Key::DNS, &dns);
         if roster::is_member(&peer) {
@@ -116,9 +117,7 @@ impl Edit<'_> {
         let narrows = old.is_some_and(|old| !old.client_routes.iter().all(stays));
         server.put_some(Key::AllowedIPs, narrows.then_some(""));
         server.put_list(Key::AllowedIPs, &routes);
-        let is_site = peer.allowed_ips.iter().any(|prefix| !addresses.contains(prefix));
-        let usual = (is_site || roster::is_member(&peer)).then_some(NAT_KEEPALIVE);
-        server.put_some(Key::PersistentKeepalive, peer.client_keepalive.or(usual));
+        server.put_some(Key::PersistentKeepalive, keepalive(&peer, &addresses));
         server
             .put_some(Key::RekeyAfter, peer.rekey_after.filter(|_| is_pqwg).map(|it| it.as_secs()));
 
@@ -135,31 +134,43 @@ fn is_full_tunnel(peer: &PeerConfig) -> bool {
     peer.client_routes.iter().any(|route| route.prefix_len() == 0)
 }
 
-fn name_servers(
-    config: &Config,
+/// Those whom others call must hold their NAT open.
+pub(crate) fn keepalive(peer: &PeerConfig, addresses: &[IpNet]) -> Option<u16> {
+    let is_site = peer.allowed_ips.iter().any(|prefix| !addresses.contains(prefix));
+    peer.client_keepalive.or((is_site || roster::is_member(peer)).then_some(NAT_KEEPALIVE))
+}
+
+fn needs_resolvers(peer: &PeerConfig) -> bool {
+    is_full_tunnel(peer) && advice::given_name_servers(peer).next().is_none()
+}
+
+pub(crate) fn name_servers(
     peer: &PeerConfig,
     addresses: &[IpNet],
-    resolvers: impl FnOnce() -> Vec<IpAddr>,
+    resolvers: &[IpAddr],
 ) -> Vec<String> {
-    let mut entries = peer.client_dns.clone();
-    if is_full_tunnel(peer) && advice::given_name_servers(peer).next().is_none() {
-        let has_family =
-            |it: &IpAddr| addresses.iter().any(|own| own.addr().is_ipv4() == it.is_ipv4());
-        let usable: Vec<_> = resolvers().into_iter().filter(has_family).collect();
-        if usable.is_empty() {
-            log::warn!(
-                "this server has no name server that {} could use, so its lookups will fail; give --dns",
-                peer.label()
-            );
-        }
-        advice::warn_of_denied_lookups(config, peer, usable.iter().copied());
-        entries.splice(..0, usable.iter().map(IpAddr::to_string));
+    let has_family =
+        |it: &&IpAddr| addresses.iter().any(|own| own.addr().is_ipv4() == it.is_ipv4());
+    let usable = resolvers.iter().filter(|_| needs_resolvers(peer)).filter(has_family);
+    usable.map(IpAddr::to_string).chain(peer.client_dns.iter().cloned()).collect()
+}
+
+fn warn_of_name_servers(config: &Config, peer: &PeerConfig, entries: &[String]) {
+    if !needs_resolvers(peer) {
+        return;
     }
-    entries
+    let servers = entries.iter().flat_map(|entry| entry.parse::<IpAddr>());
+    if servers.clone().next().is_none() {
+        log::warn!(
+            "this server has no name server that {} could use, so its lookups will fail; give --dns",
+            peer.label()
+        );
+    }
+    advice::warn_of_denied_lookups(config, peer, servers);
 }
 
 /// The client's `Endpoint`, and then its `Fallback`.
-fn ways_to_server(config: &Config, peer: &PeerConfig) -> Result<Vec<FallbackSpec>> {
+pub(crate) fn ways_to_server(config: &Config, peer: &PeerConfig) -> Result<Vec<FallbackSpec>> {
     let mut entries: Vec<_> = config.interface.public_endpoint.iter().collect();
     let public = entries.iter().position(|entry| entry.is_udp()).map(|at| entries.remove(at));
     let Some(first) = peer.client_endpoint.as_ref().or(public) else {

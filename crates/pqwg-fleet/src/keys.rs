@@ -10,7 +10,8 @@ use pqwg_config::files::folder_of;
 use pqwg_config::text::Lines;
 use pqwg_edit::{Document, NewFiles, Place};
 use pqwg_proto::{
-    ClassicPrivateKey, Fingerprint, PresharedKey, PrivateKey, Protocol, PublicKey, Suite,
+    ClassicPrivateKey, Fingerprint, NetworkKey, PresharedKey, PrivateKey, Protocol, PublicKey,
+    Suite,
 };
 use zeroize::Zeroizing;
 
@@ -136,6 +137,11 @@ pub fn new_private_key() -> Result<PrivateKey> {
     Ok(PrivateKey::from_bytes(*random()?))
 }
 
+/// A network key from the system's random generator.
+pub fn new_network_key() -> Result<NetworkKey> {
+    Ok(NetworkKey::from_bytes(*random()?))
+}
+
 /// Clamped as `wg genkey` does, so that every WireGuard reports the key back unchanged.
 pub fn new_classic_key() -> Result<ClassicPrivateKey> {
     let mut bytes = random()?;
@@ -165,7 +171,7 @@ pub(crate) fn of(peer: &PeerConfig) -> impl Iterator<Item = Fingerprint> {
 }
 
 /// The server's public key in `protocol`, if its config has a private key of that kind.
-pub(crate) fn of_server(config: &Config, protocol: Protocol) -> Result<Option<PublicKey>> {
+pub fn of_server(config: &Config, protocol: Protocol) -> Result<Option<PublicKey>> {
     let interface = &config.interface;
     let key = match protocol {
         Protocol::PostQuantum(suite) => {

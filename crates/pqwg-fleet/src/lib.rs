@@ -22,6 +22,7 @@ mod comments;
 mod edit;
 pub mod keys;
 pub mod migrate;
+pub mod profile;
 pub mod qr;
 pub mod roster;
 mod rotation;

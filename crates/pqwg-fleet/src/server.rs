@@ -6,7 +6,7 @@ use pqwg_config::config::{Config, Key, PeerConfig, value};
 use pqwg_config::text::Lines;
 use pqwg_config::{PeerStatus, PublicEndpoint, Status};
 use pqwg_edit::{ConfigFile, Document, NewFiles, Place};
-use pqwg_proto::{Fingerprint, IpNet, Protocol, PublicKey, Suite};
+use pqwg_proto::{Fingerprint, IpNet, Pin, Protocol, PublicKey, Suite};
 
 use crate::keys::{self, KeyChoice, Keys};
 use crate::{Edit, Error, Result, Terms, addresses, comments, roster};
@@ -35,14 +35,39 @@ impl Server {
         &self.file.config
     }
 
+    /// The pin that its followers need. If it has no `NetworkKey`, one goes into the file with the next write.
+    pub fn give_network_key(&mut self) -> Result<Pin> {
+        if self.config().interface.save_config {
+            refuse!(
+                "{}; remove it from {}",
+                crate::profile::NOT_WITH_SAVE_CONFIG,
+                self.file.path().display()
+            );
+        }
+        let key =
+            self.config().interface.network_key.clone().map_or_else(keys::new_network_key, Ok)?;
+        self.file.amend(|document, config| {
+            if config.interface.network_key.is_none() {
+                let mut line = Lines::default();
+                line.put_secret(Key::NetworkKey, key.reveal());
+                document.add(Place::Interface, &line);
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(key.signer()?.pin())
+    }
+
     /// The position of the peer with this name, fingerprint or public key, if it is ours to change.
     pub fn find(&self, wanted: &str) -> Result<Option<usize>> {
         let (is_wanted, peers) = (matcher(wanted), &self.config().peers);
         let has = |peer: &PeerConfig| keys::of(peer).any(|key| is_wanted(&peer.name, key));
         match peers.iter().position(has) {
-            Some(index) if peers[index].is_shared => {
-                refuse!("{wanted} comes from the PeersFile; change it there, and run `pqwg reload`")
-            }
+            Some(index) if peers[index].is_shared => match peers[index].is_vouched {
+                Some(_) => refuse!("{wanted} comes from the profile; change it on the server"),
+                None => refuse!(
+                    "{wanted} comes from the PeersFile; change it there, and run `pqwg reload`"
+                ),
+            },
             index => Ok(index),
         }
     }

@@ -24,6 +24,8 @@ pub(crate) struct Needs {
     /// The allowed IPs of all peers, less those that an address's network stands for.
     #[serde(skip)]
     pub(crate) prefixes: Prefixes,
+    /// The routes from a profile, but for those that stand for the internet.
+    pub(crate) firm_routes: Vec<IpNet>,
     pub(crate) table: Table,
     pub(crate) fwmark: Option<u32>,
     pub(crate) mtu: Option<u32>,
@@ -66,6 +68,7 @@ impl Needs {
             name: name.to_owned(),
             addresses: interface.addresses.clone(),
             prefixes: allowed_ips.copied().filter(|prefix| !is_implied(prefix)).collect(),
+            firm_routes: IpNet::aggregate(&interface.firm_routes),
             table: interface.table.clone(),
             fwmark: interface.fwmark.filter(|&mark| mark != 0),
             mtu: interface.mtu.map(u32::from),

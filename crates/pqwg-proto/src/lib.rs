@@ -28,6 +28,7 @@ mod notes;
 mod paths;
 mod peer;
 mod pending;
+mod post;
 mod queues;
 mod rate_limit;
 mod reassembly;
@@ -39,6 +40,8 @@ mod time;
 mod wire;
 
 pub use access::{Denial, MayReach, Reach, ReachError};
+#[doc(hidden)]
+pub use crypto::hash;
 #[cfg(pqwg_stand_ins)]
 pub use crypto::stand_ins;
 pub use data::{Arrival, DataPlane, Link, Outgoing, Packet, Received};
@@ -47,9 +50,13 @@ pub use device::{
 };
 pub use drops::DropReason;
 pub use ipnet::IpNet;
-pub use keys::{ClassicPrivateKey, Fingerprint, KeyError, PresharedKey, PrivateKey, PublicKey};
+pub use keys::{
+    ClassicPrivateKey, Fingerprint, KeyError, NetworkKey, NetworkSigner, Pin, PresharedKey,
+    PrivateKey, PublicKey,
+};
 pub use paths::{Detour, Path, PathKind, Transmit, WebSocketId};
 pub use peer::Trouble;
+pub use post::{Edition, Letter, MAX_ANSWER, MAX_QUESTION, Reply};
 #[doc(hidden)]
 pub use queues::{Backlog, Shedding};
 pub use session::Cipher;

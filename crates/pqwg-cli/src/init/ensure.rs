@@ -20,7 +20,7 @@ pub(super) fn compare(args: &Args, wanted: &[u8]) -> Result<()> {
     let is_public = |entry| found.public_endpoint.iter().any(|it| at_port(it) == at_port(entry));
 
     let is_asked_for = |&key: &Key| match key {
-        Key::PrivateKey => false,
+        Key::PrivateKey | Key::NetworkKey => false,
         // An older file says it in hooks.
         Key::Forward => found.forward != Some(Forward::Nat),
         Key::PublicEndpoint => !asked.public_endpoint.iter().all(is_public),

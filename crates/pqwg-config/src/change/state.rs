@@ -113,6 +113,11 @@ impl State {
         }
     }
 
+    /// The peers, in the order of their fingerprints.
+    pub fn ids(&self) -> Vec<Fingerprint> {
+        self.peers.keys().copied().collect()
+    }
+
     /// One peer's settings.
     pub fn peer(&self, peer: Fingerprint) -> Option<&Arc<PeerSetup>> {
         self.peers.get(&peer).map(|held| &held.setup)

@@ -87,6 +87,19 @@ pub enum Cause {
     SameName(usize),
     #[error("a PeersFile holds only [Peer] sections, with no command, file name or secret")]
     NotInPeersFile,
+    #[error("the first [Peer] must be the server that is followed, with a post-quantum key")]
+    NoServer,
+    #[error("this needs a post-quantum PrivateKey or PrivateKeyFile in the config")]
+    NoOwnKey,
+    #[error(
+        "SaveConfig would write the profile into the config, where it could never change; remove it"
+    )]
+    FollowAndSave,
+    #[error(
+        "this is no profile that this version can read; delete it, and the server sends it again \
+         once the interface is up"
+    )]
+    DamagedProfile,
     #[error("this peer already has {0}; keep one source for its preshared key")]
     SecondPskSource(Key),
     #[error(
@@ -130,7 +143,7 @@ impl Cause {
 }
 
 impl Error {
-    pub(super) fn in_file(path: &Path, cause: Cause) -> Self {
+    pub(crate) fn in_file(path: &Path, cause: Cause) -> Self {
         Self { path: path.into(), line: None, key: None, cause }
     }
 }

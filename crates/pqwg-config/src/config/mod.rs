@@ -4,7 +4,9 @@
 
 mod abridged;
 mod clients;
+mod consent;
 mod error;
+mod follow;
 mod host;
 mod input;
 mod line;
@@ -19,8 +21,9 @@ pub mod value;
 
 use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub use consent::Consent;
 pub use error::{Cause, Error, Warning};
 pub use host::{Forward, KillSwitch};
 pub(crate) use input::{MAX_FILE, MAX_LINE, open_key_file, read_key_text};
@@ -53,6 +56,8 @@ pub struct Config {
     pub peers: Vec<PeerConfig>,
     /// What was accepted but is probably not meant, for the caller to show.
     pub warnings: Vec<Warning>,
+    /// The file, if a profile may add warnings about it.
+    origin: PathBuf,
 }
 
 interface_table!(config_struct InterfaceConfig => Request {
@@ -63,6 +68,8 @@ interface_table!(config_struct InterfaceConfig => Request {
         pub dns: Vec<IpAddr>,
         /// The names in `DNS`.
         pub dns_search: Vec<String>,
+        /// Those routes of a profile that no local network may take.
+        pub firm_routes: Vec<IpNet>,
     }
 });
 
@@ -129,6 +136,7 @@ impl fmt::Display for Table {
 pub struct Options {
     allow_classic: bool,
     refuse_key_files: bool,
+    without_profile: bool,
 }
 
 impl Options {
@@ -139,7 +147,12 @@ impl Options {
 
     /// Refuses `PrivateKeyFile`, `PublicKeyFile` and `PeersFile`, so that parsing opens nothing.
     pub fn refuse_key_files(self) -> Self {
-        Self { refuse_key_files: true, ..self }
+        Self { refuse_key_files: true, ..self.without_profile() }
+    }
+
+    /// Leaves out the profile of a config with `Follow`, for [`Config::following`] to add.
+    pub fn without_profile(self) -> Self {
+        Self { without_profile: true, ..self }
     }
 }
 

@@ -13,6 +13,7 @@ use super::{
     Cause, Config, Error, InterfaceConfig, Key, Line, Options, PeerConfig, Section, Warning, input,
     peers_file,
 };
+use crate::profile::Held;
 use crate::settings::{Kind, MAX_ENTRIES_IN_ALL, Slot};
 use crate::{MAX_PEERS, MAX_PREFIXES, PskSource};
 
@@ -313,8 +314,28 @@ impl<'a> Parser<'a> {
         if let Some(path) = self.config.interface.peers_file.clone() {
             self.read_peers_file(&path)?;
         }
+        if self.config.interface.follow.is_some() {
+            self.read_profile()?;
+        }
         self.warn_of_missing_private_keys();
         Ok(self.config)
+    }
+
+    fn read_profile(&mut self) -> Result<(), Error> {
+        let interface = &self.config.interface;
+        let faults = [
+            (self.config.followed(None).is_none(), Cause::NoServer),
+            (interface.private_key.is_none(), Cause::NoOwnKey),
+            (interface.save_config, Cause::FollowAndSave),
+        ];
+        if let Some((_, cause)) = faults.into_iter().find(|(has, _)| *has) {
+            return Err(Error { key: Some(Key::Follow), ..Error::in_file(self.path, cause) });
+        }
+        self.config.origin = self.path.into();
+        if !self.options.without_profile {
+            self.config.follow(Held::load(self.path)?.as_ref());
+        }
+        Ok(())
     }
 
     fn read_peers_file(&mut self, path: &Path) -> Result<(), Error> {

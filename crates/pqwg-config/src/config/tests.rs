@@ -43,7 +43,7 @@ fn sample() -> String {
 
 #[test]
 fn every_setting_is_read() {
-    let Config { interface, peers, warnings } = parse(sample());
+    let Config { interface, peers, warnings, .. } = parse(sample());
     assert_eq!(warnings, []);
     let expected = InterfaceConfig {
         private_key: Some(PrivateKey::from_bytes([1; 32])),

@@ -77,7 +77,8 @@ pub fn validate_name(name: &str) -> Result<(), Cause> {
 
 /// Whether `text` is a key, or a secret with its label, and so must not be shown.
 pub fn looks_like_key(text: &str) -> bool {
-    text.contains("pqwg-secret:") || text.parse::<PublicKey>().is_ok()
+    ["pqwg-secret:", "pqwg-network:"].iter().any(|label| text.contains(label))
+        || text.parse::<PublicKey>().is_ok()
 }
 
 /// A key, in any spacing.
@@ -137,6 +138,26 @@ pub(crate) fn fwmark(text: &str) -> Result<u32, Cause> {
 pub fn keepalive(text: &str) -> Result<u16, Cause> {
     let seconds = if is_off(text) { Ok(0) } else { text.parse() };
     seconds.map_err(|_| Cause::Expected("off, or seconds from 0 to 65535"))
+}
+
+/// The seconds in a span such as `90min` or `30d`. `m` alone could be minutes or months.
+pub fn span(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let unit = match &*unit.trim().to_ascii_lowercase() {
+        "s" | "second" | "seconds" => 1,
+        "min" | "minute" | "minutes" => 60,
+        "h" | "hour" | "hours" => 3600,
+        "d" | "day" | "days" => 24 * 3600,
+        "w" | "week" | "weeks" => 7 * 24 * 3600,
+        _ => return None,
+    };
+    Some(u64::from(number.parse::<u32>().ok()?) * unit)
+}
+
+/// Word comes with a handshake, so a shorter time would cut members off while the server is there.
+pub(crate) fn follow_timeout(text: &str) -> Result<u64, Cause> {
+    (span(text).filter(|seconds| (30 * 60..=3650 * 24 * 3600).contains(seconds)))
+        .ok_or(Cause::Expected("a span from 30min to 3650d, such as 24h"))
 }
 
 /// The rekey period in seconds.

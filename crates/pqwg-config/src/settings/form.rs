@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use pqwg_proto::{ClassicPrivateKey, IpNet, KeyError, PresharedKey, PrivateKey};
+use pqwg_proto::{ClassicPrivateKey, IpNet, KeyError, NetworkKey, PresharedKey, PrivateKey};
 use zeroize::Zeroizing;
 
 use crate::config::{Cause, Key, value};
@@ -112,6 +112,12 @@ impl SecretKey for PrivateKey {
 }
 
 impl SecretKey for ClassicPrivateKey {
+    const FROM_BYTES: fn([u8; 32]) -> Self = Self::from_bytes;
+    const AS_BYTES: fn(&Self) -> &[u8; 32] = Self::as_bytes;
+    const REVEAL: fn(&Self) -> Text = Self::reveal;
+}
+
+impl SecretKey for NetworkKey {
     const FROM_BYTES: fn([u8; 32]) -> Self = Self::from_bytes;
     const AS_BYTES: fn(&Self) -> &[u8; 32] = Self::as_bytes;
     const REVEAL: fn(&Self) -> Text = Self::reveal;

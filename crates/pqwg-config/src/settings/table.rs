@@ -19,13 +19,13 @@ pub(crate) use std::net::{IpAddr, SocketAddr};
 pub(crate) use std::path::PathBuf;
 
 pub(crate) use pqwg_proto::{
-    Cipher, ClassicPrivateKey, Fingerprint, IpNet, PresharedKey, PrivateKey, Protocol, PublicKey,
-    Reach, RekeyAfter,
+    Cipher, ClassicPrivateKey, Edition, Fingerprint, IpNet, NetworkKey, Pin, PresharedKey,
+    PrivateKey, Protocol, PublicKey, Reach, RekeyAfter,
 };
 
 use super::form::*;
 use crate::config::value;
-pub(crate) use crate::config::{Forward, KillSwitch, Table};
+pub(crate) use crate::config::{Consent, Forward, KillSwitch, Table};
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires, Rate};
 pub(crate) use crate::{EndpointSpec, FallbackSpec, PublicEndpoint};
@@ -87,6 +87,15 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         [PeersFile] peers_file: Optional<PathBuf> = PATH;
         /// Where clients connect, and their fallbacks in order.
         [PublicEndpoint] public_endpoint: List<PublicEndpoint> = text("HOST[:PORT]|URL", str::parse);
+        /// What a server signs profiles with.
+        [NetworkKey NetworkKeyFile] network_key: Optional<NetworkKey> = secret();
+        /// The network whose profile it takes from its first peer.
+        [Follow] follow: Optional<Pin> = text("PIN", value::key);
+        /// What that profile may do besides the usual.
+        [FollowAllow] follow_allow: List<Consent> = text("WHAT", str::parse).may_be_empty();
+        /// For how many seconds without word from the server it trusts the other members.
+        [FollowTimeout] follow_timeout: Optional<u64> =
+            Form::new("24h", value::follow_timeout, |seconds| format!("{seconds}s").into());
     }
     reported {
         /// Whether the port was picked at random.
@@ -124,6 +133,14 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         /// Whether it stands for another peer's `NextPublicKey`.
         [] is_next_key: One<bool> =
             BOOLEAN.not_in_json().shown_as("next key", |_| "it replaces a peer's once it connects".into());
+        /// Whether it is the server whose profile we take.
+        [] is_followed: One<bool> = BOOLEAN;
+        /// The edition of that profile, if it is in force.
+        [] edition: Optional<Edition> = state::<Edition>().not_in_json();
+        /// The Unix time from which that server's word for the other members no longer counts.
+        [] vouches_until: Optional<u64> = state().json_literal();
+        /// Whether it is such a member.
+        [] is_vouched: One<bool> = BOOLEAN.not_in_json();
         /// Seconds between keepalives; 0 is off.
         [PersistentKeepalive] persistent_keepalive: One<u16> =
             literal("SECONDS|off", value::keepalive)

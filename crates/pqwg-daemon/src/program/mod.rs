@@ -13,6 +13,7 @@ mod channel;
 pub(crate) mod confinement;
 mod errand;
 mod foreground;
+mod keeper;
 mod logger;
 mod socket;
 mod supervisor;
@@ -164,7 +165,11 @@ fn start(args: Args, on_ready: impl FnOnce()) -> Result<ExitCode, Error> {
     let state_path = History::path(&args.interface).map(std::path::absolute).transpose()?;
     let (hook, name) = (args.on_next_key, args.interface.clone());
     let on_next_key = Box::new(move || hook.iter().for_each(|hook| hook(&name)));
-    let launch = Launch { lookups, parts, account, request, socket, state_path, on_next_key };
+    let config = args.config.as_ref().map(std::path::absolute).transpose()?;
+    let place =
+        keeper::Place { name: args.interface.clone(), config, options, post: Box::new(drop) };
+    let launch =
+        Launch { place, lookups, parts, account, request, socket, state_path, on_next_key };
     supervisor::run(launch, || {
         drop(turn);
         on_ready();

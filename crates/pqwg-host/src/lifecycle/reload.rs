@@ -47,6 +47,7 @@ impl Host {
         let mut client = Client::connect(name)?;
         let (mut urgent, additions) = (Request::default(), changes.iter().filter(|it| is_new(it)));
         urgent.peers.extend(changes.iter().filter(|it| !is_new(it)).cloned());
+        urgent.publish = config.interface.network_key.is_some();
         client.apply(&urgent)?;
 
         let only_additions = |mut request: Request| {

@@ -47,7 +47,7 @@ impl From<pqwg_sign::Error> for Refused {
 }
 
 /// `H` of the concatenated parts.
-pub(crate) fn hash(parts: &[&[u8]]) -> [u8; 32] {
+pub fn hash(parts: &[&[u8]]) -> [u8; 32] {
     hash_all(parts)
 }
 

@@ -1,6 +1,7 @@
 //! Keys and their text forms.
 
 mod identity;
+mod network;
 mod public;
 mod secret;
 
@@ -8,12 +9,14 @@ use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;
 
 pub(crate) use identity::Identity;
+pub use network::{NetworkSigner, Pin};
 pub use public::{Fingerprint, PublicKey};
-pub use secret::{ClassicPrivateKey, PresharedKey, PrivateKey};
+pub use secret::{ClassicPrivateKey, NetworkKey, PresharedKey, PrivateKey};
 
 use crate::Suite;
 
 const PRIVATE_PREFIX: &str = "pqwg-secret";
+const NETWORK_PREFIX: &str = "pqwg-network";
 
 /// Why a text is not the key that was wanted. Never holds any of that text, which may be a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +52,14 @@ pub enum KeyError {
     /// A post-quantum private key lacks its prefix.
     #[error("a post-quantum private key starts with `pqwg-secret:`; `pqwg genkey` makes one")]
     MissingPrefix,
+    /// A network key lacks its prefix.
+    #[error("a network key starts with `pqwg-network:`; remove it, and `pqwg pin` makes one")]
+    NoNetworkKey,
+    /// A network key stands where none belongs.
+    #[error(
+        "this is a server's secret network key, which does not belong here; `pqwg pin` gives its pin"
+    )]
+    UnexpectedNetworkKey,
     /// The suite refuses the key.
     #[error("the key has the right size but is not a valid key of its suite; copy it again")]
     Invalid,

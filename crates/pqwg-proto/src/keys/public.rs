@@ -8,7 +8,7 @@ use base64ct::{Base64, Encoding};
 use pqwg_kem::EncapsulationKey;
 use pqwg_sign::VerifyingKey;
 
-use super::{KeyError, PRIVATE_PREFIX, decode, split_label};
+use super::{KeyError, NETWORK_PREFIX, PRIVATE_PREFIX, decode, split_label};
 use crate::crypto::{self, DH_LEN, Refused, Secret};
 use crate::{LongTerm, Protocol, Suite};
 
@@ -99,6 +99,7 @@ impl FromStr for PublicKey {
         match split_label(text) {
             (None, encoded) => Ok(Self::classic(encoded.parse::<Fingerprint>()?.0)),
             (Some(PRIVATE_PREFIX), _) => Err(KeyError::UnexpectedPrivate),
+            (Some(NETWORK_PREFIX), _) => Err(KeyError::UnexpectedNetworkKey),
             (Some(name), encoded) => {
                 let suite: Suite = name.parse()?;
                 let bytes = decode(encoded, suite.public_key_len())?;

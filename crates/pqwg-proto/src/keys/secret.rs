@@ -1,4 +1,4 @@
-//! The three secrets that users hold.
+//! The secrets that users hold.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;
 
-use super::{Identity, KeyError, PRIVATE_PREFIX, PublicKey, split_label};
+use super::{Identity, KeyError, NETWORK_PREFIX, PRIVATE_PREFIX, PublicKey, split_label};
 use crate::Suite;
 use crate::crypto::{self, Secret};
 
@@ -63,6 +63,11 @@ secret!(
     Some(PRIVATE_PREFIX)
 );
 secret!(
+    /// The seed with which a server signs profiles, written `pqwg-network:BASE64`.
+    NetworkKey,
+    Some(NETWORK_PREFIX)
+);
+secret!(
     /// A standard WireGuard private key.
     ClassicPrivateKey,
     None
@@ -108,6 +113,8 @@ fn decode(wanted_label: Option<&str>, text: &str) -> Result<Box<Secret>, KeyErro
     match label {
         _ if label == wanted_label => {}
         None if encoded.is_empty() => return Err(KeyError::Empty),
+        _ if wanted_label == Some(NETWORK_PREFIX) => return Err(KeyError::NoNetworkKey),
+        Some(NETWORK_PREFIX) => return Err(KeyError::UnexpectedNetworkKey),
         None => return Err(KeyError::MissingPrefix),
         Some(PRIVATE_PREFIX) => return Err(KeyError::UnexpectedPrivate),
         Some(name) if name.parse::<Suite>().is_ok() => return Err(KeyError::UnexpectedPublic),

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use pqwg_proto::{IpNet, Reach};
 
+pub(super) use self::prefixes::is_private;
 use self::prefixes::{Kept, networks};
 use super::{Cause, Config, Error, PeerConfig, Warning};
 use crate::change::OwnKeys;
@@ -78,7 +79,7 @@ pub(super) fn add(
 }
 
 /// The config's word wins, but for limits, of which both hold.
-fn merge(own: &mut PeerConfig, mut shared: PeerConfig) {
+pub(super) fn merge(own: &mut PeerConfig, mut shared: PeerConfig) {
     if !own.may_reach.is_empty() && !shared.may_reach.is_empty() {
         own.may_reach = Reach::common(&own.may_reach, &shared.may_reach);
     }

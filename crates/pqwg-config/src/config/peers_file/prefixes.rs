@@ -134,7 +134,7 @@ fn is_wide(prefix: &IpNet) -> bool {
     prefix.prefix_len() < if prefix.addr().is_ipv4() { 8 } else { 16 } && !is_private(prefix)
 }
 
-fn is_private(prefix: &IpNet) -> bool {
+pub(in crate::config) fn is_private(prefix: &IpNet) -> bool {
     match prefix.addr() {
         IpAddr::V4(address) => {
             let [a, b, ..] = address.octets();

@@ -56,7 +56,11 @@ impl Supervisor {
     pub(super) fn settle(&self, is_applied: bool) {
         let (proposal, sockets) = (self.proposal.take(), self.proposed_sockets.take());
         if let Some(proposal) = proposal.filter(|_| is_applied) {
+            let follows = proposal.concerns_keeper.then(|| proposal.follows());
             Rc::make_mut(&mut self.grants.borrow_mut()).accept(proposal);
+            if let Some(follows) = follows {
+                self.keeper.applied(self.grants.borrow().peers(), follows);
+            }
             sockets.into_iter().for_each(|sockets| self.use_sockets(sockets));
         }
         self.running.borrow_mut().retain(|&ticket, running| {

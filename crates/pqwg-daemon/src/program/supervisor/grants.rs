@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use pqwg_config::change::{Plan, State};
 use pqwg_config::{
-    EndpointSpec, InterfaceSetup, PeerSetup, PeerStatus, PskSource, Request, Status,
+    EndpointSpec, InterfaceSetup, Mode, PeerSetup, PeerStatus, PskSource, Request, Status,
 };
 use pqwg_proto::Fingerprint;
 
@@ -30,24 +30,39 @@ pub struct Grants {
 pub struct Proposal {
     plan: Plan,
     tickets: BTreeMap<Ticket, Fingerprint>,
+    /// Whether it may go with a change to the config, or to who has a profile.
+    pub(super) concerns_keeper: bool,
+}
+
+impl Proposal {
+    pub(super) fn follows(&self) -> bool {
+        self.plan.peers.values().flat_map(|peer| &peer.new).any(|peer| peer.is_followed)
+    }
 }
 
 impl Grants {
     /// Works out what `request` calls for. Whether it is refused is for the worker to say.
     pub fn propose(&self, request: Request) -> Proposal {
+        let is_of_config = request.publish || request.mode != Mode::Merge;
         let plan = self.state.plan_unchecked(as_recorded(request));
         let tickets = plan.staying().flat_map(|(peer, _)| tickets_of(peer)).collect();
-        Proposal { plan, tickets }
+        let comes_or_goes =
+            plan.peers.values().any(|peer| peer.old.is_some() != peer.new.is_some());
+        Proposal { plan, tickets, concerns_keeper: is_of_config || comes_or_goes }
     }
 
     /// Takes on a request that the worker has applied.
-    pub fn accept(&mut self, Proposal { plan, tickets }: Proposal) {
+    pub fn accept(&mut self, Proposal { plan, tickets, .. }: Proposal) {
         let former = plan.peers.values().filter_map(|peer| peer.old.as_deref());
         former.flat_map(tickets_of).for_each(|(ticket, _)| _ = self.tickets.remove(&ticket));
         self.tickets.extend(tickets);
         self.next_keys.retain(|id| !plan.peers.contains_key(id));
         self.next_keys.extend(next_keys_of(&plan));
         self.state.commit(&plan);
+    }
+
+    pub(super) fn peers(&self) -> Vec<Fingerprint> {
+        self.state.ids()
     }
 
     /// Whether any peer waits for its `NextPublicKey` to connect.
@@ -69,7 +84,7 @@ impl Grants {
         if let Some(&id) = self.tickets.get(&ticket) {
             return errands_of(self.state.peer(id)?).find(is_it);
         }
-        let Proposal { plan, tickets } = proposal?;
+        let Proposal { plan, tickets, .. } = proposal?;
         if let Some(id) = tickets.get(&ticket) {
             return errands_of(plan.peers.get(id)?.new.as_ref()?).find(is_it);
         }

@@ -41,6 +41,7 @@ pub use self::reply::StatusCheck;
 use self::state_file::StateFile;
 use super::channel::{self, Order, Report, Start, Ticket};
 use super::confinement::{Confinement, Safeguard};
+use super::keeper::{Keeper, Place};
 use super::socket::ControlSocket;
 use super::{Error, logger};
 use crate::sys;
@@ -50,6 +51,7 @@ const MAX_ORDERS: usize = 64;
 
 /// What the daemon starts from.
 pub(super) struct Launch {
+    pub(super) place: Place,
     pub(super) lookups: Lookups,
     pub(super) parts: Parts,
     pub(super) account: Account,
@@ -69,6 +71,7 @@ struct Supervisor {
     turn: Mutex<()>,
     proposal: RefCell<Option<Proposal>>,
     privileged: InProcess,
+    keeper: Keeper,
     running: RefCell<BTreeMap<Ticket, Rc<Running>>>,
     /// Copies of the worker's sockets, which are marked but never read, and of those that a proposal has opened.
     sockets: RefCell<Vec<UdpSocket>>,
@@ -90,7 +93,7 @@ pub(super) fn run(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> 
 }
 
 async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-    let Launch { lookups, mut parts, account, request, mut socket, state_path, on_next_key } =
+    let Launch { place, lookups, mut parts, account, request, mut socket, state_path, on_next_key } =
         launch;
     let (mut state_file, history) = StateFile::open(state_path);
     let (mut interrupt, mut terminate) =
@@ -104,7 +107,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     let (receipts, confirmer) = process::pair()?;
     spawn_local(process::write_orders(channel, receipts, unsent));
     let (supervisor, watch) =
-        (Rc::new(Supervisor::new(orders, &parts, lookups)?), parts.watch.take());
+        (Rc::new(Supervisor::new(orders, &parts, lookups, place)?), parts.watch.take());
     supervisor.start_worker(parts, &account, history, confirmer).await;
     if let Some(watch) = watch {
         let supervisor = supervisor.clone();
@@ -174,6 +177,7 @@ impl Supervisor {
         orders: mpsc::Sender<(Order, Vec<OwnedFd>)>,
         parts: &Parts,
         lookups: Lookups,
+        place: Place,
     ) -> io::Result<Self> {
         let supervisor = Self {
             orders,
@@ -181,6 +185,7 @@ impl Supervisor {
             turn: Mutex::default(),
             proposal: RefCell::default(),
             privileged: InProcess::with_lookup(move |name| lookups.look_up(name)),
+            keeper: Keeper::new(place),
             running: RefCell::default(),
             sockets: RefCell::default(),
             proposed_sockets: Cell::default(),

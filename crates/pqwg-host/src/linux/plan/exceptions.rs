@@ -189,7 +189,7 @@ fn local_networks(host: &Facts) -> BTreeSet<Local> {
 
 /// What no local network gets, however small it is: any hotel can claim an office's addresses.
 fn firm(needs: &Needs) -> impl Iterator<Item = IpNet> {
-    needs.networks().chain(needs.likely_ours())
+    needs.networks().chain(needs.likely_ours()).chain(needs.firm_routes.iter().copied())
 }
 
 /// Of two full tunnels, the one whose rules come first runs inside the other.

@@ -1,0 +1,60 @@
+//! What a server's config gives to a client that follows it.
+
+use std::net::IpAddr;
+
+use pqwg_config::config::{Config, PeerConfig};
+use pqwg_config::profile::{Head, Member, Server, Text, is_usable};
+use pqwg_proto::{Edition, Fingerprint, IpNet};
+
+use crate::client::{keepalive, name_servers, ways_to_server};
+use crate::{own_addresses, roster};
+
+/// Why such a server signs nothing.
+pub const NOT_WITH_SAVE_CONFIG: &str = "a server with SaveConfig can have no followers, as it would sign what its unprivileged process has put in the config";
+
+/// The head of the profile of `peer`, with no edition yet. `name` and `id` are the server's, and
+/// `resolvers` its own name servers.
+pub fn head(
+    config: &Config,
+    peer: &PeerConfig,
+    (name, id): (&str, Fingerprint),
+    resolvers: &[IpAddr],
+) -> Head {
+    let addresses = own_addresses(config, peer);
+    let ways = ways_to_server(config, peer).unwrap_or_default();
+    Head {
+        edition: Text(Edition([0; 16])),
+        name: peer.name.clone(),
+        routes: peer.client_routes.iter().map(IpNet::trunc).collect(),
+        dns: name_servers(peer, &addresses, resolvers),
+        keepalive: keepalive(peer, &addresses),
+        is_member: roster::is_member(peer),
+        addresses: usable(&addresses).map(|it| it.addr()).collect(),
+        server: Server {
+            name: name.into(),
+            id: Text(id),
+            addresses: usable(&config.interface.addresses).collect(),
+            ways: ways.into_iter().map(Text).collect(),
+        },
+    }
+}
+
+/// What other members are told of `peer`, but for what it may reach.
+pub fn member(config: &Config, peer: &PeerConfig) -> Member {
+    let addresses = own_addresses(config, peer);
+    // The hub's way out to the world must not become everybody's.
+    let is_subnet = |prefix: &&IpNet| prefix.prefix_len() != 0 && !addresses.contains(prefix);
+    Member {
+        id: Text(peer.public_key.fingerprint()),
+        name: peer.name.clone(),
+        addresses: usable(&addresses).map(|it| it.addr()).collect(),
+        subnets: peer.allowed_ips.iter().filter(is_subnet).copied().collect(),
+        may_reach: Vec::new(),
+        expires: peer.expires.map(Text),
+    }
+}
+
+/// One mistyped address must not spoil every profile, and so hold up a revocation.
+fn usable(addresses: &[IpNet]) -> impl Iterator<Item = IpNet> {
+    addresses.iter().copied().filter(|it| is_usable(it.addr()))
+}

@@ -1,0 +1,222 @@
+//! A [`Follower`] at work: its clock and its nonces, and the order in which a profile comes into force.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use pqwg_config::config::{Config, PeerConfig};
+use pqwg_config::profile::{Held, Member};
+use pqwg_config::{PeerChange, Request, Status};
+use pqwg_proto::{Letter, Reply};
+
+use crate::Follower;
+
+/// Rule F6: the least time between two questions for the profile.
+const PACE: Duration = Duration::from_millis(250);
+/// After so many failures in a row, only news from the server brings another try.
+const MAX_TRIES: u32 = 5;
+
+/// Why a [`Home`] failed. It is only logged.
+pub type HomeError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where a follower lives: the daemon, a proxy, or an application.
+pub trait Home {
+    /// Gives this to the tunnel.
+    fn post(&mut self, reply: Reply);
+
+    /// Applies this to the tunnel alone.
+    fn request(&mut self, request: Request) -> Result<(), HomeError>;
+
+    /// The tunnel's status.
+    fn status(&mut self) -> Result<Status, HomeError>;
+
+    /// Keeps `held` for the next start.
+    fn store(&mut self, held: &Held) -> Result<(), HomeError>;
+
+    /// Puts `config`, which is the own config following `held`, in force as a reload would, and then
+    /// stores `held`. A profile that fails is not stored, so it cannot keep the tunnel from starting.
+    fn apply(&mut self, config: &Config, held: &Held) -> Result<(), HomeError>;
+}
+
+/// Keeps a [`Home`] in line with its server.
+pub struct Following {
+    own: Config,
+    follower: Follower,
+    in_force: Option<Held>,
+    next_try: Instant,
+    failures: u32,
+    /// Each cause is logged once in a row.
+    complaint: String,
+}
+
+impl Following {
+    /// For a config that was read without its profile, and now runs with `held`. It is `None` unless
+    /// the config follows a server.
+    pub fn new(own: Config, held: Option<Held>) -> Option<Self> {
+        let follower = Follower::new(&own, held)?;
+        let in_force = follower.held().cloned();
+        let (next_try, complaint) = (Instant::now(), String::new());
+        Some(Self { own, follower, in_force, next_try, failures: 0, complaint })
+    }
+
+    /// The config that it was given.
+    pub fn own(&self) -> &Config {
+        &self.own
+    }
+
+    /// Follows until `letters`, which come from the tunnel, end.
+    pub fn run(mut self, letters: &Receiver<Letter>, home: &mut impl Home) {
+        loop {
+            match letters.recv_timeout(self.poll(home).unwrap_or(Duration::MAX)) {
+                Ok(letter) => self.take(letter, home),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    /// Takes a letter from the tunnel. [`Self::poll`] comes next.
+    pub fn take(&mut self, letter: Letter, home: &mut impl Home) {
+        match letter {
+            Letter::News(edition) => {
+                self.failures = 0;
+                self.follower.hear(edition, unix_time());
+                if self.follower.awaits_proof() {
+                    self.prove(home);
+                }
+            }
+            Letter::Answer(answer) => match self.follower.take(&answer) {
+                Ok(()) => self.restrict(home),
+                Err(refusal) => self.fail(format!("a profile is refused: {refusal}")),
+            },
+            Letter::NoAnswer => {
+                self.follower.miss();
+                self.fail("the server has sent no profile".into());
+            }
+            _ => {}
+        }
+    }
+
+    /// Does what is due, and says how long to wait for a letter before the next call.
+    pub fn poll(&mut self, home: &mut impl Home) -> Option<Duration> {
+        let is_whole = self.follower.held().is_some_and(|held| held.missing_keys().is_empty());
+        // A key that does not come must not hold up the rest.
+        let is_ready =
+            (is_whole || self.failures > 0) && self.follower.held() != self.in_force.as_ref();
+        if self.failures >= MAX_TRIES || !is_ready && !self.follower.has_question() {
+            return None;
+        }
+        let wait = self.next_try.saturating_duration_since(Instant::now());
+        if is_ready && (wait.is_zero() || self.failures == 0) {
+            self.apply(home);
+        }
+        if !wait.is_zero() && (self.follower.wants_profile() || self.failures > 0) {
+            return Some(wait);
+        }
+        self.ask(home);
+        (self.failures > 0)
+            .then(|| self.next_try.saturating_duration_since(Instant::now()).max(PACE))
+    }
+
+    fn ask(&mut self, home: &mut impl Home) {
+        let mut nonce = [0; 32];
+        if let Err(error) = getrandom::fill(&mut nonce) {
+            return self.fail(format!("the system's random generator failed: {error}"));
+        }
+        if let Some(question) = self.follower.question(nonce, unix_time()) {
+            self.next_try = self.next_try.max(Instant::now() + PACE);
+            home.post(Reply::Ask(question));
+        }
+    }
+
+    fn prove(&mut self, home: &mut impl Home) {
+        let status = home.status().unwrap_or_default();
+        if let Some(server) = status.peers.iter().find(|peer| peer.is_followed) {
+            // PROVE
+            self.follower.prove(Some(server.fingerprint), None);
+        }
+    }
+
+    /// What takes access away goes straight to the tunnel, whatever becomes of the rest.
+    fn restrict(&mut self, home: &mut impl Home) {
+        let Some((old, new)) = self.in_force.as_ref().zip(self.follower.held()) else { return };
+        let narrow = narrowed(old, new);
+        if narrow == *old {
+            return;
+        }
+        let mut request = Request::default();
+        request.peers = changes(&self.own.following(Some(old)), &self.own.following(Some(&narrow)));
+        // A reload meanwhile must not bring a member back, so the file goes first.
+        let stored = home.store(&narrow);
+        let applied = if request.peers.is_empty() { Ok(()) } else { home.request(request) };
+        if applied.is_ok() {
+            self.in_force = Some(narrow);
+        }
+        if let Err(error) = applied.and(stored) {
+            self.fail(format!("cannot keep a profile's limits: {error}"));
+        }
+    }
+
+    fn apply(&mut self, home: &mut impl Home) {
+        let Some(held) = self.follower.held() else { return };
+        let config = self.own.following(Some(held));
+        if let Err(error) = home.apply(&config, held) {
+            return self.fail(format!("cannot apply profile {}: {error}", held.serial));
+        }
+        log::info!("profile {} is in force", held.serial);
+        config.warnings.iter().skip(self.own.warnings.len()).for_each(|it| log::warn!("{it}"));
+        self.in_force = Some(held.clone());
+        if held.missing_keys().is_empty() {
+            (self.failures, self.complaint) = (0, String::new());
+        }
+    }
+
+    fn fail(&mut self, complaint: String) {
+        if complaint != self.complaint {
+            log::warn!("{complaint}");
+        }
+        self.next_try = Instant::now() + PACE * (2 << self.failures.min(MAX_TRIES));
+        (self.failures, self.complaint) = (self.failures + 1, complaint);
+    }
+}
+
+/// `old` with the limits of `new`, and without the members and prefixes that `new` lacks.
+pub(crate) fn narrowed(old: &Held, new: &Held) -> Held {
+    let narrow = |member: &Member| {
+        let at = new.members.binary_search_by_key(&*member.id, |it| *it.id).ok()?;
+        let (mut member, now) = (member.clone(), &new.members[at]);
+        member.addresses.retain(|address| now.addresses.contains(address));
+        member.subnets.retain(|subnet| now.subnets.contains(subnet));
+        Some(Member { may_reach: now.may_reach.clone(), expires: now.expires, ..member })
+    };
+    let members = old.members.iter().filter_map(narrow).collect();
+    Held { serial: new.serial, heard: new.heard, members, ..old.clone() }
+}
+
+/// What turns the peers of `old` into those of `new`, which has no others.
+fn changes(old: &Config, new: &Config) -> Vec<PeerChange> {
+    let id = |peer: &PeerConfig| peer.public_key.fingerprint();
+    let staying: HashMap<_, _> = new.peers.iter().map(|peer| (id(peer), peer)).collect();
+    let change = |peer: &PeerConfig| {
+        let mut change = PeerChange::new(id(peer));
+        change.update_only = true;
+        match staying.get(&id(peer)) {
+            Some(&now) if now == peer => return None,
+            Some(now) if now.is_followed.is_some() => {
+                change.vouches_until = Some(now.vouches_until)
+            }
+            Some(now) if !now.is_dropped => {
+                let whole = now.to_change();
+                (change.replace_allowed_ips, change.allowed_ips) = (true, whole.allowed_ips);
+                (change.may_reach, change.expires) = (whole.may_reach, whole.expires);
+            }
+            _ => change.remove = true,
+        }
+        Some(change)
+    };
+    old.peers.iter().filter_map(change).collect()
+}
+
+fn unix_time() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}

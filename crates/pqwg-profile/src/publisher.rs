@@ -1,0 +1,161 @@
+//! The server's side: every peer's profile, from one reading of the config.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use pqwg_config::config::Config;
+use pqwg_config::profile::{Head, Member, Text};
+use pqwg_fleet::{keys, profile, roster};
+use pqwg_proto::{
+    Edition, Fingerprint, MAX_ANSWER, NetworkSigner, Protocol, PublicKey, Reach, hash,
+};
+
+use crate::wire::{self, Answer, Nonce, Question, Tag};
+
+/// Answers followers' questions. It keeps no state of theirs, and no secret but the network key.
+pub struct Publisher {
+    signer: NetworkSigner,
+    own_keys: Vec<PublicKey>,
+    heads: HashMap<Fingerprint, Head>,
+    /// In the order of their ids.
+    members: Vec<Listed>,
+}
+
+struct Listed {
+    member: Member,
+    key: PublicKey,
+    reach: Vec<Reach>,
+}
+
+impl Publisher {
+    /// The profiles of those post-quantum peers of the server `name` that `is_running` holds for,
+    /// or why it has none. A full tunnel without name servers gets `resolvers`.
+    pub fn new(
+        name: &str,
+        config: &Config,
+        is_running: impl Fn(Fingerprint) -> bool,
+        resolvers: &[IpAddr],
+    ) -> Result<Self, &'static str> {
+        if config.interface.save_config {
+            return Err(profile::NOT_WITH_SAVE_CONFIG);
+        }
+        let signer = config.interface.network_key.as_ref().and_then(|key| key.signer().ok());
+        let signer = signer.ok_or("it has no NetworkKey; `pqwg pin` makes one")?;
+        let mut this =
+            Self { signer, own_keys: Vec::new(), heads: HashMap::new(), members: Vec::new() };
+        for peer in &config.peers {
+            let (id, protocol) = (peer.public_key.fingerprint(), peer.public_key.protocol());
+            if peer.is_dropped || !protocol.is_post_quantum() || !is_running(id) {
+                continue;
+            }
+            let server =
+                (name, this.own_id(config, protocol).ok_or("its config has no PrivateKey")?);
+            this.heads.insert(id, profile::head(config, peer, server, resolvers));
+            if roster::is_member(peer) {
+                let (member, key) = (profile::member(config, peer), peer.public_key.clone());
+                this.members.push(Listed { member, key, reach: peer.may_reach.clone() });
+            }
+        }
+        this.members.sort_unstable_by_key(|listed| *listed.member.id);
+        this.number_editions();
+        Ok(this)
+    }
+
+    /// For the tunnel, which tells each follower its own.
+    pub fn editions(&self) -> Vec<(Fingerprint, Edition)> {
+        self.heads.iter().map(|(&id, head)| (id, *head.edition)).collect()
+    }
+
+    /// The answer to a question from the peer `from`, unless it gets none. `coins` should be fresh.
+    pub fn answer(&self, from: Fingerprint, question: &[u8], coins: &[u8; 32]) -> Option<Vec<u8>> {
+        let head = self.heads.get(&from)?;
+        match Question::decode(question)? {
+            // Rule F2: the next serial.
+            Question::Profile { nonce, serial, tags } => {
+                self.profile(from, head, (nonce, serial.checked_add(1)?), tags, coins)
+            }
+            Question::Keys(ids) => Some(self.keys(from, head, ids)),
+        }
+    }
+
+    fn own_id(&mut self, config: &Config, protocol: Protocol) -> Option<Fingerprint> {
+        if self.own_keys.iter().all(|key| key.protocol() != protocol) {
+            self.own_keys.push(keys::of_server(config, protocol).ok()??);
+        }
+        self.own_keys.iter().find(|key| key.protocol() == protocol).map(PublicKey::fingerprint)
+    }
+
+    /// Rule F6. One digest stands for the whole mesh, so that this takes no time for each pair.
+    fn number_editions(&mut self) {
+        let digest = |listed: &Listed| {
+            let may_reach = listed.reach.iter().copied().map(Text).collect();
+            let whole = Member { may_reach, ..listed.member.clone() };
+            hash(&[&serde_json::to_vec(&whole).unwrap_or_default()])
+        };
+        let mesh = hash(&[self.members.iter().map(digest).collect::<Vec<_>>().as_flattened()]);
+        for head in self.heads.values_mut() {
+            let terms = serde_json::to_vec(head).unwrap_or_default();
+            let others = if head.is_member { &mesh[..] } else { &[] };
+            head.edition = Text(self.signer.edition(&[&terms, others]));
+        }
+    }
+
+    fn profile(
+        &self,
+        to: Fingerprint,
+        head: &Head,
+        asked: (&Nonce, u64),
+        tags: &[Tag],
+        coins: &[u8; 32],
+    ) -> Option<Vec<u8>> {
+        let seen = self.find(to).into_iter().flat_map(|own| {
+            self.members.iter().filter(|other| own.sees(other)).map(|other| other.as_told_to(own))
+        });
+        let pages = wire::pages(&seen.collect::<Vec<_>>());
+        let digests = pages.each_ref().map(|page| hash(&[page]));
+        let head = serde_json::to_vec(head).ok()?;
+        let signature = self.signer.sign(&[&wire::signed(to, asked, &head, &digests)], coins)?;
+        let is_lacking = |at: usize| tags[at] != wire::tag(asked.0, &digests[at]);
+        let answer = Answer {
+            public_key: self.signer.public_key(),
+            signature: &signature,
+            head: &head,
+            pages: std::array::from_fn(|at| is_lacking(at).then_some(&pages[at][..])),
+        };
+        Some(answer.encode()).filter(|bytes| bytes.len() <= MAX_ANSWER)
+    }
+
+    /// Rule F5: only the keys that the follower's profile names.
+    fn keys(&self, to: Fingerprint, head: &Head, ids: &[[u8; 32]]) -> Vec<u8> {
+        let key = |id: Fingerprint| match id == *head.server.id {
+            true => self.own_keys.iter().find(|key| key.fingerprint() == id),
+            false => {
+                Some(&self.find(id).filter(|it| self.find(to).is_some_and(|own| own.sees(it)))?.key)
+            }
+        };
+        // An empty answer would be a refusal.
+        let mut answer = String::from("\n");
+        for key in ids.iter().copied().map(Fingerprint::from_bytes).filter_map(key) {
+            answer += &format!("{key}\n");
+            // One more of the largest keys still fits.
+            if answer.len() > MAX_ANSWER / 8 {
+                break;
+            }
+        }
+        answer.into_bytes()
+    }
+
+    fn find(&self, id: Fingerprint) -> Option<&Listed> {
+        self.members.get(self.members.binary_search_by_key(&id, |it| *it.member.id).ok()?)
+    }
+}
+
+impl Listed {
+    fn sees(&self, other: &Self) -> bool {
+        self.member.id != other.member.id
+    }
+
+    fn as_told_to(&self, _other: &Self) -> Member {
+        Member { may_reach: self.reach.iter().copied().map(Text).collect(), ..self.member.clone() }
+    }
+}
