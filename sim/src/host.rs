@@ -49,6 +49,7 @@ pub struct Host {
 
     pub(crate) seed: [u8; 32],
     pub(crate) running: Vec<(Duration, Outcome)>,
+    pub(crate) claims: Vec<pqwg_proto::joining::Claim>,
     pub(crate) poll_at: Option<Duration>,
     pub(crate) bell: Arc<Bell>,
 }
@@ -90,6 +91,7 @@ impl Host {
             allows_aes: true,
             seed,
             running: Vec::new(),
+            claims: Vec::new(),
             poll_at: None,
             bell: Arc::default(),
         }

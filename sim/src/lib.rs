@@ -6,6 +6,7 @@
 mod checker;
 mod datagram;
 mod host;
+mod joining;
 mod load;
 pub mod loss;
 mod mesh;
@@ -22,6 +23,7 @@ use pqwg_proto::{Protocol, Suite};
 
 pub use datagram::{Datagram, Kind, repair_mac1};
 pub use host::{Host, HostId, PeerConfig};
+pub use joining::simulate_joining;
 pub use load::{Stream, simulate_load};
 pub use mesh::{HUB, simulate_mesh};
 pub use network::{Event, Network, Quality, packet};

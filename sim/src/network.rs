@@ -350,6 +350,7 @@ impl Network {
     fn handle(&mut self, host: HostId, output: Output) {
         let event = match output {
             Output::Transmit(transmit) => return self.transmit(host, transmit),
+            Output::Claim(claim) => return self.hosts[host].claims.push(claim),
             Output::Established(_) => Event::Established,
             Output::Trouble(_, trouble) => Event::Trouble(trouble),
             Output::PathChanged(_) => Event::PathChanged,
@@ -371,7 +372,11 @@ impl Network {
     }
 
     fn transmit(&mut self, host: HostId, transmit: Transmit) {
-        let datagram = self.departure(host, transmit);
+        self.send_datagram(host, transmit.path, transmit.datagram);
+    }
+
+    pub(crate) fn send_datagram(&mut self, host: HostId, path: pqwg_proto::Path, bytes: Vec<u8>) {
+        let datagram = self.departure(host, path, bytes);
         let uplink = self.hosts[host].uplink.as_mut();
         let wait = uplink.map_or(Duration::ZERO, |it| it.take(self.time, datagram.bytes.len()));
         // TCP keeps the order, and mends what is lost.

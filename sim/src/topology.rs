@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use pqwg_proto::{Arrival, Path, Transmit, WebSocketId};
+use pqwg_proto::{Arrival, Path, WebSocketId};
 
 use crate::{Datagram, HostId, Network, secs};
 
@@ -112,12 +112,12 @@ impl Network {
     }
 
     /// The datagram as it is on the wire, past the sender's NAT.
-    pub(crate) fn departure(&mut self, host: HostId, transmit: Transmit) -> Datagram {
-        let (from, to) = match transmit.path {
+    pub(crate) fn departure(&mut self, host: HostId, path: Path, bytes: Vec<u8>) -> Datagram {
+        let (from, to) = match path {
             Path::WebSocket(WebSocketId(id)) => self.websocket_ends(host, id),
             Path::Udp { remote, local } => (self.source(host, remote, local), remote),
         };
-        Datagram { from, to, bytes: transmit.datagram }
+        Datagram { from, to, bytes }
     }
 
     /// The host that a datagram reaches, if any, and how it sees it.

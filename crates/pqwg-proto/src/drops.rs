@@ -40,6 +40,7 @@ reasons! {
     PskAwaited "psk_awaited" "handshake before the preshared key was available",
     OldTimestamp "old_timestamp" "handshake with an old timestamp",
     Superseded "superseded" "handshake overtaken by a newer one or a changed key",
+    NotInvited "not_invited" "request to join under an unknown, expired or withdrawn invitation",
     BadTag "bad_tag" "data that failed to authenticate",
     Replay "replay" "data that was replayed or too late",
     Expired "expired" "data under an expired session",

@@ -5,13 +5,15 @@ use std::task::Waker;
 
 use pqwg_shares::Shares;
 
-use crate::DropReason;
+use crate::joining::Request;
 use crate::paths::Way;
 use crate::peer::PeerId;
 use crate::wire::Index;
+use crate::{DropReason, Path};
 
 /// Datagrams in each of the two queues.
 pub(crate) const QUEUE_CAPACITY: usize = 2048;
+const MAX_JOINS: usize = 512;
 
 /// Hellos and replies wait apart and take turns, so that a flood of one kind does not starve the other.
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub(crate) struct Inbox {
     /// By order of arrival.
     replies: BTreeMap<u64, (ReplyTo, Mail)>,
     reply_shares: Shares<ReplyTo>,
+    /// These come last, so that no holder of an invitation can delay a handshake.
+    joins: VecDeque<Mail>,
     arrivals: u64,
     is_turn_of_hellos: bool,
     pub(crate) waker: Option<Waker>,
@@ -31,6 +35,7 @@ pub(crate) enum Mail {
     Peer(PeerId),
     Hello(Way, Vec<u8>),
     Reply(ReplyTo, Way, Vec<u8>),
+    Join(Path, Request),
 }
 
 /// The kind of a reply, and the live index that it names.
@@ -48,7 +53,8 @@ impl Inbox {
         match mail {
             Mail::Peer(id) => self.peers.push_back(id),
             Mail::Hello(..) if self.hellos.len() < QUEUE_CAPACITY => self.hellos.push_back(mail),
-            Mail::Hello(..) => return Err(DropReason::Overloaded),
+            Mail::Join(..) if self.joins.len() < MAX_JOINS => self.joins.push_back(mail),
+            Mail::Hello(..) | Mail::Join(..) => return Err(DropReason::Overloaded),
             Mail::Reply(to, ..) => {
                 self.arrivals += 1;
                 self.replies.insert(self.arrivals, (to, mail));
@@ -71,12 +77,12 @@ impl Inbox {
         self.is_turn_of_hellos = reply.is_some();
         match reply {
             Some(arrival) => self.take_reply(arrival),
-            None => self.hellos.pop_front(),
+            None => self.hellos.pop_front().or_else(|| self.joins.pop_front()),
         }
     }
 
     pub(crate) fn datagrams(&self) -> usize {
-        self.replies.len() + self.hellos.len()
+        self.replies.len() + self.hellos.len() + self.joins.len()
     }
 
     fn take_reply(&mut self, arrival: u64) -> Option<Mail> {

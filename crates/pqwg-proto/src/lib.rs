@@ -23,6 +23,7 @@ mod handshake;
 mod inbox;
 mod indices;
 mod ip;
+pub mod joining;
 mod keys;
 mod notes;
 mod paths;
@@ -50,6 +51,7 @@ pub use device::{
 };
 pub use drops::DropReason;
 pub use ipnet::IpNet;
+pub use joining::{Invitation, InvitationError};
 pub use keys::{
     ClassicPrivateKey, Fingerprint, KeyError, NetworkKey, NetworkSigner, Pin, PresharedKey,
     PrivateKey, PublicKey,

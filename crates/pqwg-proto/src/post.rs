@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use base64ct::{Base64, Encoding};
 
+use crate::joining::{Claim, Doors, Verdict};
 use crate::{Fingerprint, KeyError};
 
 /// The most bytes in a follower's question.
@@ -31,6 +32,8 @@ pub enum Letter {
     Answer(Vec<u8>),
     /// That has had none.
     NoAnswer,
+    /// An invited machine wants to join. The next comes after the verdict, or after 10 s.
+    Claim(Claim),
 }
 
 /// From a keeper to its tunnel.
@@ -43,6 +46,10 @@ pub enum Reply {
     Answer(Fingerprint, Vec<u8>),
     /// A question for our server.
     Ask(Vec<u8>),
+    /// All invitations whose holders get an answer.
+    Doors(Doors),
+    /// The decision on a claim.
+    Verdict(Verdict),
 }
 
 impl FromStr for Edition {

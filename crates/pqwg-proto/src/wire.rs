@@ -59,6 +59,7 @@ pub(crate) enum Datagram<'a> {
     Handshake(Piece<'a>),
     CookieReply { receiver: Index, nonce: &'a [u8; 24], sealed: &'a [u8; 32] },
     Transport { cipher: Cipher, receiver: Index, counter: u64 },
+    JoinRequest,
 }
 
 /// One datagram of a handshake message.
@@ -96,6 +97,7 @@ impl<'a> Datagram<'a> {
                 let sealed = sealed.try_into().map_err(|_| DropReason::Malformed)?;
                 return Ok(Self::CookieReply { receiver: first_index, nonce, sealed });
             }
+            [crate::joining::REQUEST, ..] => return Ok(Self::JoinRequest),
             [CLASSIC_INITIATION, 0, 0, 0] => (Protocol::Classic, Message::Hello, 0),
             [CLASSIC_RESPONSE, 0, 0, 0] => (Protocol::Classic, Message::Response, 0),
             [INIT_HELLO, suite, number, 0] => (post_quantum(suite)?, Message::Hello, number),

@@ -6,6 +6,7 @@ mod clocks;
 mod confirmation;
 mod exports;
 mod floods;
+mod joining;
 mod keys;
 mod limits;
 mod notes;

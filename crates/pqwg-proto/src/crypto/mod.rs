@@ -85,7 +85,7 @@ pub(crate) fn kdf3(chaining_key: &[u8; 32], input: &[u8]) -> [Secret; 3] {
     std::array::from_fn(|key| Secret::new(keys.as_chunks().0[key]))
 }
 
-/// XChaCha20-Poly1305, which only cookie replies use.
+/// XChaCha20-Poly1305, for cookie replies and joining.
 pub(crate) fn xseal(
     key: &[u8; 32],
     nonce: &[u8; 24],

@@ -39,6 +39,7 @@ use crate::clock::SessionEpoch;
 use crate::drops::DropCounters;
 use crate::inbox::{Inbox, Mail};
 use crate::indices::{Indices, Slot};
+use crate::joining::Hallway;
 use crate::notes::parts::Wholes;
 use crate::paths::Way;
 use crate::peer::{Connection, SharedPeer, StagingBudget};
@@ -58,6 +59,7 @@ pub(crate) struct Shared {
     pub(crate) indices: RwLock<Indices>,
     pub(crate) mac1_keys: RwLock<Vec<(Protocol, Fingerprint, Mac1Key)>>,
     pub(crate) relays: RwLock<Relays>,
+    pub(crate) hallway: Hallway,
     pub(crate) inbox: Mutex<Inbox>,
     pub(crate) to_peers: Queue,
     pub(crate) from_peers: Queue,
@@ -78,6 +80,7 @@ impl DataPlane {
             indices: Default::default(),
             mac1_keys: Default::default(),
             relays: Default::default(),
+            hallway: Default::default(),
             inbox: Default::default(),
             to_peers: Queue::new(Direction::ToPeer),
             from_peers: Queue::new(Direction::FromPeer),

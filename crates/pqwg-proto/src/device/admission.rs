@@ -54,6 +54,13 @@ impl Shared {
                 }
                 Slot::Pending(_) | Slot::Session(..) => return Err(DropReason::UnknownIndex),
             },
+            Datagram::JoinRequest => {
+                let path = from.path().ok_or(DropReason::NotInvited)?;
+                return self
+                    .hallway
+                    .screen(now, datagram)
+                    .map(|it| self.post(Mail::Join(path, it)));
+            }
             Datagram::Transport { .. } => return Err(DropReason::Malformed),
         };
         self.post(match reply_to {
@@ -84,7 +91,9 @@ impl Device {
             Datagram::CookieReply { receiver, nonce, sealed } => {
                 return self.take_cookie(now.monotonic, receiver, nonce, sealed);
             }
-            Datagram::Transport { .. } => return Err(DropReason::Malformed),
+            Datagram::Transport { .. } | Datagram::JoinRequest => {
+                return Err(DropReason::Malformed);
+            }
         };
         let is_hello = piece.header.layout.message == Message::Hello;
         let own = self.addressee(&piece)?;

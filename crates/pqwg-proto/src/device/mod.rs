@@ -6,6 +6,7 @@ mod expiry;
 mod history;
 mod initiator;
 mod jobs;
+mod joins;
 mod jumps;
 mod kept;
 mod notes;
@@ -38,6 +39,7 @@ use crate::cookie::CookieIssuer;
 use crate::data::Shared;
 use crate::entropy::Entropy;
 use crate::inbox::{Mail, QUEUE_CAPACITY};
+use crate::joining::{Claim, Lobby};
 use crate::notes::Features;
 use crate::peer::PeerId;
 use crate::rate_limit::RateLimiter;
@@ -77,6 +79,7 @@ pub struct Device {
     kept_responses: KeptResponses,
     strangers: VecDeque<(Fingerprint, SocketAddr)>,
     own_addresses: Vec<SocketAddr>,
+    lobby: Lobby,
 
     outputs: VecDeque<Output>,
 }
@@ -99,6 +102,8 @@ pub enum Output {
     Expired(Fingerprint),
     /// This peer had expired, and may connect again.
     Readmitted(Fingerprint),
+    /// An invited machine wants to join. [`Device::take_verdict`] takes the keeper's answer.
+    Claim(Claim),
     /// The wall clock has jumped, so every session is being renewed.
     ClockJumped,
     /// A new key for another program, which this peer publishes too. See [`PeerSettings::exports`].
@@ -128,6 +133,8 @@ pub struct Occupancy {
     pub unjoined_bytes: usize,
     /// Bytes in the fair queues, with their overhead.
     pub queued_bytes: usize,
+    /// Bytes set aside for the claims and welcomes of those who join.
+    pub joining_bytes: usize,
 }
 
 impl Device {
@@ -154,6 +161,7 @@ impl Device {
             kept_responses: KeptResponses::default(),
             strangers: VecDeque::new(),
             own_addresses: Vec::new(),
+            lobby: Lobby::default(),
             outputs: VecDeque::new(),
         }
     }
@@ -193,6 +201,10 @@ impl Device {
                     let admitted = self.admit(now, from, &datagram);
                     self.count(admitted);
                 }
+                Mail::Join(path, request) => {
+                    datagrams += 1;
+                    self.take_join_request(now, path, &request);
+                }
             }
         }
         self.outputs.pop_front()
@@ -223,6 +235,7 @@ impl Device {
         Occupancy {
             inbox,
             queued_bytes,
+            joining_bytes: self.lobby.bytes(),
             partial_messages: self.hello_pieces.len() + self.response_pieces.len(),
             tasks: self.tasks.len(),
             pending: indices.pending_len(),

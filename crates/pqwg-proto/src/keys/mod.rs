@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 pub(crate) use identity::Identity;
 pub use network::{NetworkSigner, Pin};
 pub use public::{Fingerprint, PublicKey};
-pub use secret::{ClassicPrivateKey, NetworkKey, PresharedKey, PrivateKey};
+pub use secret::{ClassicPrivateKey, InvitationSecret, NetworkKey, PresharedKey, PrivateKey};
 
 use crate::Suite;
 

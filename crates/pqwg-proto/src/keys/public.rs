@@ -67,6 +67,17 @@ impl PublicKey {
         })))
     }
 
+    /// Reads the protocol's `pk`.
+    pub(crate) fn from_raw(suite: Suite, bytes: &[u8]) -> Option<Self> {
+        let bytes = Some(bytes).filter(|bytes| bytes.len() == suite.public_key_len())?;
+        let (key, x25519) = bytes.split_at(bytes.len() - suite.x25519_len());
+        Self::post_quantum(suite, key, x25519).ok()
+    }
+
+    pub(crate) fn to_raw(&self) -> Vec<u8> {
+        self.encoded_parts().concat()
+    }
+
     /// A post-quantum key has this or a [`Self::verifier`], never both.
     pub(crate) fn kem(&self) -> Option<&dyn EncapsulationKey> {
         self.0.kem.as_deref()
@@ -103,8 +114,7 @@ impl FromStr for PublicKey {
             (Some(name), encoded) => {
                 let suite: Suite = name.parse()?;
                 let bytes = decode(encoded, suite.public_key_len())?;
-                let (key, x25519) = bytes.split_at(bytes.len() - suite.x25519_len());
-                Self::post_quantum(suite, key, x25519).map_err(|_| KeyError::Invalid)
+                Self::from_raw(suite, &bytes).ok_or(KeyError::Invalid)
             }
         }
     }
@@ -115,7 +125,7 @@ impl fmt::Display for PublicKey {
         if let Protocol::PostQuantum(suite) = self.protocol() {
             write!(f, "{suite}:")?;
         }
-        f.write_str(&Base64::encode_string(&self.encoded_parts().concat()))
+        f.write_str(&Base64::encode_string(&self.to_raw()))
     }
 }
 

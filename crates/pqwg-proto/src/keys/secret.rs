@@ -68,6 +68,11 @@ secret!(
     Some(NETWORK_PREFIX)
 );
 secret!(
+    /// What all keys of an invitation come from. A config has it as `pqwg-invited:BASE64`.
+    InvitationSecret,
+    Some("pqwg-invited")
+);
+secret!(
     /// A standard WireGuard private key.
     ClassicPrivateKey,
     None
