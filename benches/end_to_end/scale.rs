@@ -20,10 +20,7 @@ const ROUNDS: usize = 3;
 
 pub fn run() -> Result<()> {
     let lab = Lab::new()?;
-    let keys = (FIRST_CLIENT..)
-        .take(10_000)
-        .map(|number| private_key(number).public_key(Suite::default()));
-    let keys = keys.collect::<Result<Vec<_>, _>>()?;
+    let keys = keys()?;
 
     println!(
         "| ML-KEM peers | Load, s | Peak MiB | CPU in 5 idle s, ms | Changing one peer, µs |\n|---|---|---|---|---|"
@@ -38,13 +35,15 @@ pub fn run() -> Result<()> {
     }
 
     let limits = "MayReach = 10.7.0.1:443/tcp, 10.7.0.1:53/udp, 192.168.0.0/24\nExpires = 2099-01-31\nAllowedIPs";
-    let (daemon, seconds) = start(&lab, &peers(&keys)?.replace("AllowedIPs", limits))?;
-    let (idle, change) = (idle_millis(&daemon)?, change_micros(&lab, &keys[5000])?);
-    let peak = daemon.peak_memory()?.together;
-    println!(
-        "| 10000, with rules and an expiry | {seconds:.2} | {peak:.0} | {idle:.2} | {change:.0} |"
-    );
-    drop(daemon);
+    for (title, peers) in [
+        ("with rules and an expiry", peers(&keys)?.replace("AllowedIPs", limits)),
+        ("in 100 groups", peers_in_groups(&keys)?),
+    ] {
+        let (daemon, seconds) = start(&lab, &peers)?;
+        let (idle, change) = (idle_millis(&daemon)?, change_micros(&lab, &keys[5000])?);
+        let peak = daemon.peak_memory()?.together;
+        println!("| 10000, {title} | {seconds:.2} | {peak:.0} | {idle:.2} | {change:.0} |");
+    }
 
     println!(
         "\n| Connecting at once | All up after, s | Daemon's CPU, s | Handshakes per CPU-second |\n|---|---|---|---|"
@@ -73,6 +72,27 @@ pub fn run() -> Result<()> {
         among_many / alone
     );
     Ok(())
+}
+
+/// Those of 10,000 clients.
+pub fn keys() -> Result<Vec<PublicKey>> {
+    let numbers = (FIRST_CLIENT..).take(10_000);
+    Ok(numbers.map(|it| private_key(it).public_key(Suite::default())).collect::<Result<_, _>>()?)
+}
+
+/// Each peer is in two of the groups g0 to g99, which have 25 rules, two routes and a name server each.
+pub fn peers_in_groups(keys: &[PublicKey]) -> Result<String> {
+    let mut text = String::new();
+    for n in 0..100 {
+        writeln!(text, "[Group]\nName = g{n}\nClientRoutes = 172.16.{n}.0/24, 172.17.{n}.0/24")?;
+        writeln!(text, "ClientDNS = 172.16.{n}.53\nMayReach = routes, internet:443/tcp")?;
+        writeln!(text, "MayReach = @g{}:22/tcp, @all/icmp", (n + 1) % 100)?;
+        (1..20).try_for_each(|host| writeln!(text, "MayReach = 192.168.{n}.{host}:443/tcp"))?;
+    }
+    for (section, n) in peers(keys)?.split("[Peer]").skip(1).zip(0..) {
+        writeln!(text, "[Peer]{section}Groups = g{}, g{}", n % 100, n / 100)?;
+    }
+    Ok(text)
 }
 
 fn peers(keys: &[PublicKey]) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Limits, key rotation and health, as a small company's admin uses them.
 
+mod groups;
 mod guides;
 mod scenario;
 

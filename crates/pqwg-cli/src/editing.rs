@@ -67,8 +67,8 @@ impl Editing {
     /// Writes an edit and puts it in force. Tells whether the file or the interface changed.
     pub(crate) fn commit(&self, edit: Edit) -> Result<bool> {
         let changes_file = edit.changes_file();
-        let Written { mut config, changes, may_lack_routes } = edit.write()?;
-        let has_changed = changes_file || !changes.is_empty();
+        let Written { mut config, changes, groups, may_lack_routes } = edit.write()?;
+        let has_changed = changes_file || !changes.is_empty() || groups.is_some();
         let Server { name, file, .. } = &self.server;
         if let Some(running) = self.on_other_key() {
             // That would cut off every other peer, which nobody has asked for here.
@@ -78,13 +78,19 @@ impl Editing {
             keys.previous_private_key.clone_from(&running.previous_private_key);
             keys.classic_private_key.clone_from(&running.classic_private_key);
         }
-        let apply = || match changes.is_empty() && !may_lack_routes {
-            true => {
+        let apply = || match groups {
+            Some(groups) => {
+                let mut request = Request::default();
+                (request.groups, request.peers) = (Some(groups), changes);
+                Client::connect(name)?.apply(&request)?;
+                Ok(Host::reload_peers(name, &config, file.path(), Vec::new())?)
+            }
+            None if changes.is_empty() && !may_lack_routes => {
                 self.require_reachable()?;
                 self.publish(&config)?;
                 self.note_saved(&config)
             }
-            false => Ok(Host::reload_peers(name, &config, file.path(), changes)?),
+            None => Ok(Host::reload_peers(name, &config, file.path(), changes)?),
         };
         apply().context(NOT_APPLIED)?;
         Ok(has_changed)

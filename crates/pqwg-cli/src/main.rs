@@ -124,6 +124,9 @@ enum Command {
     /// Add, list, change or remove a server's clients
     #[command(subcommand)]
     Peer(peer::Command),
+    /// Give many clients their rules, routes, DNS and rate at once
+    #[command(subcommand)]
+    Group(peer::group::Command),
     /// Print the value that clients give to `Follow`; a server without a NetworkKey gets one
     Pin(host::Interface),
     /// Give an interface a new private key while the old one still answers, and print the public key
@@ -192,6 +195,7 @@ fn run(command: Command) -> Result<ExitCode> {
         // Config files
         Command::Init(args) => init::run(&args),
         Command::Peer(command) => peer::run(&command),
+        Command::Group(command) => peer::group::run(&command),
         Command::Pin(interface) => keys::pin(&interface.target),
         Command::Rotate(args) => rotate::run(&args),
         Command::Migrate(args) => migrate::run(&args),

@@ -56,7 +56,14 @@ pub(crate) struct ConfArgs {
 }
 
 pub(crate) fn set(args: &Args) -> Result<()> {
-    apply(&args.interface, &parse(args)?)
+    let mut request = parse(args)?;
+    // No rules of its own would leave a peer with those of its groups.
+    let lifted = request.peers.iter_mut().filter_map(|peer| peer.may_reach.as_mut());
+    let lifted: Vec<_> = lifted.filter(|rules| rules.is_empty()).collect();
+    if !lifted.is_empty() && !Client::connect(&args.interface)?.status(false)?.groups.is_empty() {
+        lifted.into_iter().for_each(|rules| rules.push(pqwg_proto::Reach::ANY));
+    }
+    apply(&args.interface, &request)
 }
 
 pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
@@ -77,7 +84,16 @@ pub(crate) fn apply_file(args: &ConfArgs, mode: Mode) -> Result<()> {
         );
     }
     config.warnings.iter().for_each(output::warn);
-    apply(&args.interface, &config.to_request(mode))
+    let mut request = config.to_request(mode);
+    if let Some(groups) = request.groups.as_mut().filter(|_| mode == Mode::Merge) {
+        // The others stay, and so do the rules of one for which the file gives none.
+        groups.retain(|it| {
+            !it.may_reach.is_empty() || status.groups.iter().all(|old| old.name != it.name)
+        });
+        let given: HashSet<_> = groups.iter().map(|group| group.name).collect();
+        groups.extend(status.groups.into_iter().filter(|old| !given.contains(&old.name)));
+    }
+    apply(&args.interface, &request)
 }
 
 pub(crate) fn showconf(interface: &str) -> Result<()> {

@@ -59,7 +59,7 @@ pub enum Mode {
     #[default]
     Merge,
     /// Every peer is removed first, with its sessions. One that is added again keeps its
-    /// `may_reach` and `expires` unless they are given. Stock `wg` also leaves it all else that
+    /// `may_reach`, `groups` and `expires` unless they are given. Stock `wg` also leaves it all else that
     /// `wg` cannot give.
     ReplacePeers,
     /// They are removed or return to their defaults, and no unchanged session is disturbed.

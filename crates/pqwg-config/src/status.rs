@@ -108,6 +108,23 @@ impl PeerStatus {
 }
 
 impl Status {
+    /// The groups and their members.
+    #[doc(hidden)]
+    pub fn policy(&self) -> pqwg_proto::Policy {
+        let peers = self.peers.iter().map(|it| (&*it.may_reach, &*it.groups, &it.allowed_ips));
+        pqwg_proto::Policy::new(&self.groups).with_members(peers)
+    }
+
+    /// For people: makes each peer's `may_reach` all that it may reach, with its groups' rules.
+    #[doc(hidden)]
+    pub fn add_rules_of_groups(&mut self) {
+        let policy = pqwg_proto::Policy::new(&self.groups);
+        for peer in self.peers.iter_mut().filter(|peer| policy.limits(&peer.groups)) {
+            let all = policy.may_reach(&peer.may_reach, &peer.groups);
+            peer.may_reach = all.map(|rules| rules.entries()).unwrap_or_default();
+        }
+    }
+
     /// The request that gives an interface these settings and peers, and no others.
     pub(crate) fn to_request(&self) -> Request {
         let peers = self.peers.iter().map(PeerChange::keeping);

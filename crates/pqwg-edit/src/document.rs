@@ -12,6 +12,7 @@ pub struct Document<'a> {
     text: &'a [u8],
     newline: &'static str,
     blocks: Vec<Block<'a>>,
+    groups: Vec<Block<'a>>,
     splices: Vec<(Range<usize>, SecretBuffer)>,
     appended: SecretBuffer,
 }
@@ -23,6 +24,8 @@ pub enum Place {
     Interface,
     /// By its position among the peers.
     Peer(usize),
+    /// By its position among the groups.
+    Group(usize),
 }
 
 /// A section's lines, each with its ending, as ranges of the text. A setting also has its value.
@@ -38,26 +41,43 @@ impl<'a> Document<'a> {
         let mut start = start_of(text);
         // The first block gathers every [Interface] section, and has an empty header if there is none.
         let mut blocks = vec![Block { header: start..start, ..Block::default() }];
-        let mut current = 0;
+        let (mut groups, mut current) = (Vec::new(), Place::Interface);
         for line in lines(&text[start..]) {
             let range = start..start + line.len();
             start = range.end;
             match Line::parse(line)? {
                 Line::Blank => {}
-                Line::Header(Section::Interface) => (current, blocks[0].header) = (0, range),
+                Line::Header(Section::Interface) => {
+                    (current, blocks[0].header) = (Place::Interface, range)
+                }
                 Line::Header(Section::Peer) => {
-                    current = blocks.len();
+                    current = Place::Peer(blocks.len() - 1);
                     blocks.push(Block { header: range, ..Block::default() });
                 }
+                Line::Header(Section::Group) => {
+                    current = Place::Group(groups.len());
+                    groups.push(Block { header: range, ..Block::default() });
+                }
                 Line::Setting(key, value) => {
-                    let section = if current == 0 { Section::Interface } else { Section::Peer };
-                    blocks[current].settings.push((key.within(section), range, value));
+                    let (section, block) = match current {
+                        Place::Interface => (Section::Interface, &mut blocks[0]),
+                        Place::Peer(index) => (Section::Peer, &mut blocks[index + 1]),
+                        Place::Group(index) => (Section::Group, &mut groups[index]),
+                    };
+                    block.settings.push((key.within(section), range, value));
                 }
             }
         }
         let crlf = lines(text).next().is_some_and(|line| line.ends_with(b"\r\n"));
         let newline = if crlf { "\r\n" } else { "\n" };
-        Ok(Self { text, newline, blocks, splices: Vec::new(), appended: SecretBuffer::default() })
+        Ok(Self {
+            text,
+            newline,
+            blocks,
+            groups,
+            splices: Vec::new(),
+            appended: SecretBuffer::default(),
+        })
     }
 
     /// How many `[Peer]` sections the original text has.
@@ -117,15 +137,25 @@ impl<'a> Document<'a> {
         self.splices.push((at..at, text));
     }
 
-    /// Adds a section at the end.
+    /// Adds a peer's section at the end.
     pub fn add_peer(&mut self, new: &Lines) {
-        write!(self.appended, "{0}{1}{0}", self.newline, Section::Peer);
+        self.add_section(Section::Peer, new);
+    }
+
+    /// Adds a section at the end.
+    pub fn add_section(&mut self, section: Section, new: &Lines) {
+        write!(self.appended, "{0}{section}{0}", self.newline);
         new.write(&mut self.appended, self.newline);
     }
 
-    /// Removes a peer from its header to its last setting, and one blank line above it.
+    /// Removes a peer's section.
     pub fn remove_peer(&mut self, index: usize) {
-        let block = self.block(Place::Peer(index));
+        self.remove(Place::Peer(index));
+    }
+
+    /// Removes a peer or a group from its header to its last setting, and one blank line above it.
+    pub fn remove(&mut self, place: Place) {
+        let block = self.block(place);
         let blank = self.line_above(block).filter(|line| line.trim_ascii().is_empty());
         let start = block.header.start - blank.map_or(0, <[u8]>::len);
         self.splices.push((start..block.end(), SecretBuffer::default()));
@@ -178,7 +208,7 @@ impl<'a> Document<'a> {
     fn find_remark(&self, place: Place, label: &str) -> Option<(Range<usize>, &'a str)> {
         let range = match place {
             Place::Interface => start_of(self.text)..self.text.len(),
-            Place::Peer(_) => self.block(place).header.end..self.block(place).end(),
+            _ => self.block(place).header.end..self.block(place).end(),
         };
         let mut end = range.start;
         lines(&self.text[range]).find_map(|line| {
@@ -192,6 +222,7 @@ impl<'a> Document<'a> {
         match place {
             Place::Interface => &self.blocks[0],
             Place::Peer(index) => &self.blocks[index + 1],
+            Place::Group(index) => &self.groups[index],
         }
     }
 

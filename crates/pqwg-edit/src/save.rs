@@ -75,6 +75,9 @@ impl Merge<'_, '_> {
     fn interface(&mut self, saved: &Status, running: &Status) -> Result<(), Error> {
         let (mut old, mut new) = (Lines::of_interface(saved), Lines::of_interface(running));
         let typed = self.typed(None, &old).unwrap_or_default();
+        if saved.groups != running.groups {
+            self.warn("keeps the file's groups, though the interface has others".into());
+        }
         // A port that nobody chose stays unchosen.
         if running.listen_port_is_random {
             (old, new) = (old.without(Key::ListenPort), new.without(Key::ListenPort));

@@ -4,15 +4,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::UNIX_EPOCH;
 
 use pqwg_config::config::{Config, PeerConfig};
-use pqwg_proto::Reach;
+use pqwg_proto::Policy;
 
 /// Warns of a peer that has expired or soon will, or that may not reach its own name server.
-pub fn warn_of_limits(config: &Config, peer: &PeerConfig) {
+pub fn warn_of_limits(config: &Config, policy: &Policy, peer: &PeerConfig) {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default();
     if let Some((end, warning)) = peer.expires.and_then(|end| Some((end, end.warning(now)?))) {
         log::warn!("peer {} {warning} ({end})", peer.label());
     }
-    warn_of_denied_lookups(config, peer, given_name_servers(peer));
+    warn_of_denied_lookups(config, policy, peer, given_name_servers(peer));
 }
 
 /// The addresses in `ClientDNS`.
@@ -22,14 +22,17 @@ pub(crate) fn given_name_servers(peer: &PeerConfig) -> impl Iterator<Item = IpAd
 
 pub(crate) fn warn_of_denied_lookups(
     config: &Config,
+    policy: &Policy,
     peer: &PeerConfig,
     servers: impl Iterator<Item = IpAddr>,
 ) {
-    for server in servers.filter(|_| !peer.may_reach.is_empty()) {
+    let mut servers = servers.peekable();
+    let rules = servers.peek().and_then(|_| policy.may_reach(&peer.may_reach, &peer.groups));
+    let Some(rules) = rules else { return };
+    for server in servers {
         let is_routed = peer.given_routes(&config.interface).iter().any(|it| it.contains(&server));
         let rule = format!("{}/udp", SocketAddr::new(server, 53));
-        let is_allowed = |needed: Reach| peer.may_reach.iter().any(|it| it.covers(&needed));
-        if is_routed && !rule.parse().is_ok_and(is_allowed) {
+        if is_routed && !rule.parse().is_ok_and(|needed| rules.reaches(needed)) {
             log::warn!(
                 "peer {} may not reach its name server {server}, so its lookups will fail; add \
                  {rule} to its MayReach",

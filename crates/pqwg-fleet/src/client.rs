@@ -166,7 +166,7 @@ fn warn_of_name_servers(config: &Config, peer: &PeerConfig, entries: &[String]) 
             peer.label()
         );
     }
-    advice::warn_of_denied_lookups(config, peer, servers);
+    advice::warn_of_denied_lookups(config, &config.policy(), peer, servers);
 }
 
 /// The client's `Endpoint`, and then its `Fallback`.

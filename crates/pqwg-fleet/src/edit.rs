@@ -1,4 +1,4 @@
-//! One change to one peer: checked, then written, and then given to the daemon.
+//! One change to one peer or group: checked, then written, and then given to the daemon.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,9 +6,10 @@ use pqwg_config::change::State;
 use pqwg_config::config::{Config, Key, PeerConfig};
 use pqwg_config::{PeerChange, PeerStatus, Request, Status};
 use pqwg_edit::{Document, Edited, NewFiles};
+use pqwg_proto::{Group, GroupName};
 
 use crate::keys::{self, Keys};
-use crate::{Result, Server, addresses, roster, warn_of_limits};
+use crate::{Result, Server, addresses, groups, roster, warn_of_limits};
 
 /// A change that has been checked. Dropping it leaves every file as it was.
 pub struct Edit<'a> {
@@ -24,6 +25,8 @@ pub struct Edit<'a> {
     pub files: NewFiles,
     pub(crate) server: &'a Server,
     pub(crate) index: Option<usize>,
+    /// The group that changes, in place of a peer.
+    pub(crate) group: Option<GroupName>,
     pub(crate) keys: Option<Keys>,
     /// The settings that were asked for, whether or not the file had them already.
     pub(crate) asked: Vec<Key>,
@@ -36,6 +39,8 @@ pub struct Written {
     pub config: Config,
     /// What the interface, if it is up, needs to match it in that peer. The others stay as they are.
     pub changes: Vec<PeerChange>,
+    /// The groups that it needs, if it has others. They go in one request with `changes`.
+    pub groups: Option<Vec<Group>>,
     /// Whether the host's routes may lag even with no `changes`, after a command that was cut short.
     pub may_lack_routes: bool,
 }
@@ -54,6 +59,7 @@ impl<'a> Edit<'a> {
             files: NewFiles::default(),
             server,
             index,
+            group: None,
             keys: None,
             asked: Vec::new(),
             edited: server.file.check(document)?,
@@ -67,7 +73,12 @@ impl<'a> Edit<'a> {
 
     /// Whether the file's meaning changes. If not, its text stays too.
     pub fn changes_file(&self) -> bool {
-        self.old != self.new.as_ref() || self.server.config().interface != self.config().interface
+        let (before, after) = (self.server.config(), self.config());
+        self.old != self.new.as_ref()
+            || before.interface != after.interface
+            || before.groups != after.groups
+            // A line may say what a group gives anyway, and still matter once the group changes.
+            || !after.groups.is_empty() && !self.changed.is_empty()
     }
 
     pub(crate) fn checked(self) -> Result<Self> {
@@ -89,7 +100,7 @@ impl<'a> Edit<'a> {
         if let Some(new) = self.new.as_ref().filter(|_| self.changes_file()) {
             roster::check_member(&server.name, config, new)?;
             addresses::check(server, self.old, new)?;
-            warn_of_limits(config, new);
+            warn_of_limits(config, &config.policy(), new);
         }
         Ok(self)
     }
@@ -99,19 +110,22 @@ impl<'a> Edit<'a> {
         let server = self.server;
         let changes = server.running.as_ref().map(|running| self.changes(running));
         let (revoked, changes) = (self.revoked(), changes.unwrap_or_default());
+        let groups = self.group.zip(server.running.as_ref());
+        let groups =
+            groups.and_then(|(name, running)| groups::in_force(self.config(), name, running));
         let may_lack_routes = server.running.is_some() && self.asked.contains(&Key::AllowedIPs);
         if !self.changes_file() {
             // What SaveConfig has taken in is about to count as saved.
             if server.config().interface.save_config && server.running.is_some() {
                 server.file.save()?;
             }
-            return Ok(Written { config: self.edited.config, changes, may_lack_routes });
+            return Ok(Written { config: self.edited.config, changes, groups, may_lack_routes });
         }
         addresses::retire(server, self.old, self.new.as_ref());
         let config = self.edited.write()?;
         self.files.keep();
         revoked.inspect(|old| keys::forget(server, old));
-        Ok(Written { config, changes, may_lack_routes })
+        Ok(Written { config, changes, groups, may_lack_routes })
     }
 
     /// The peer as it was, if its key goes.
@@ -136,10 +150,14 @@ impl<'a> Edit<'a> {
 
         let gone = found.keys().filter(|id| !listed.contains(id));
         let mut changes: Vec<_> = gone.map(|&id| removal(id)).collect();
+        changes.extend(groups::side_effects(self, running));
         let Some(new) = &self.new else { return changes };
         let mut asked = self.asked.clone();
         if new.may_reach_routes && asked.contains(&Key::ClientRoutes) {
             asked.push(Key::MayReach);
+        }
+        if asked.contains(&Key::Groups) {
+            asked.extend([Key::MayReach, Key::RateLimit]);
         }
         for wanted in [new.clone()].into_iter().chain(new.successor()) {
             match found.get(&wanted.public_key.fingerprint()) {

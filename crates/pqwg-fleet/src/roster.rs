@@ -2,32 +2,24 @@
 
 use pqwg_config::config::{Config, Key, PeerConfig, SecretBuffer, Section};
 use pqwg_config::text::Lines;
-use pqwg_proto::{IpNet, MayReach, Reach};
+use pqwg_proto::MayReach;
 
 use crate::Result;
 
 /// The file of peers that the members of the mesh share. It holds no secret.
 pub fn text(hub: &str, config: &Config) -> Result<SecretBuffer> {
-    // The hub's way out to the world must not become everybody's.
-    let is_shared = |prefix: &IpNet| prefix.prefix_len() != 0;
-    let is_site = |prefix: &IpNet| !config.interface.addresses.iter().any(|it| it.contains(prefix));
-    let prefixes = members(config).flat_map(|member| &member.allowed_ips).copied();
-    let sites = IpNet::aggregate(&prefixes.filter(is_shared).filter(is_site).collect());
-
     let mut text = SecretBuffer::default();
     writeln!(
         text,
         "# The members of the mesh {hub}, from `pqwg peer roster`. No secret is in here."
     );
-    for member in members(config) {
+    let all = config.peers.iter().zip(config.terms());
+    for (member, terms) in all.filter(|(peer, _)| is_member(peer)) {
         let mut status = member.to_status();
-        status.allowed_ips.retain(is_shared);
-        if member.may_reach_routes {
-            // This very file gives it routes to the networks behind the others.
-            status.may_reach.extend(sites.iter().copied().map(Reach::from));
-            if let Err(cause) = MayReach::new(&status.may_reach) {
-                refuse!("peer {} has too many routes for `routes`: {cause}", member.label());
-            }
+        status.may_reach = terms.reach();
+        status.allowed_ips = terms.prefixes;
+        if let Err(cause) = MayReach::new(&status.may_reach) {
+            refuse!("`routes` and @GROUP stand for too much at peer {}: {cause}", member.label());
         }
         let settings = Lines::of_peer(&status);
         let mut lines = settings.only(Key::Name);

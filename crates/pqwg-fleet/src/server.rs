@@ -9,7 +9,7 @@ use pqwg_edit::{ConfigFile, Document, NewFiles, Place};
 use pqwg_proto::{Fingerprint, IpNet, Pin, Protocol, PublicKey, Suite};
 
 use crate::keys::{self, KeyChoice, Keys};
-use crate::{Edit, Error, Result, Terms, addresses, comments, roster};
+use crate::{Edit, Error, Result, Terms, addresses, comments, groups, roster};
 
 /// A server whose config nobody else is changing or applying.
 pub struct Server {
@@ -86,12 +86,7 @@ impl Server {
         let usual = Protocol::PostQuantum(Suite::default());
         let mut keys = choice.keys(of_mesh.map_or(usual, |it| it.public_key.protocol()), None)?;
         match index.map(|index| &config.peers[index]) {
-            None => {
-                terms.set(Key::Name, name)?;
-                if !terms.is_full_tunnel && terms.get(Key::MayReach).is_none() {
-                    terms.set(Key::MayReach, "routes")?;
-                }
-            }
+            None => terms.set(Key::Name, name)?,
             Some(old)
                 if !keys::is_post_quantum(old) && keys.public.protocol().is_post_quantum() =>
             {
@@ -171,13 +166,14 @@ impl Server {
     fn edit(&self, index: Option<usize>, keys: Option<Keys>, mut terms: Terms) -> Result<Edit<'_>> {
         let (mut document, mut files) = (self.file.document()?, NewFiles::default());
         let old = index.map(|index| &self.config().peers[index]);
+        let had = index.map(|index| document.lines(Place::Peer(index))).unwrap_or_default();
+        groups::write(self.config(), (old, &had), &mut terms)?;
         if let Some(keys) = &keys {
             keys.write(self, old, &mut terms, &mut document, &mut files)?;
         }
         addresses::write(self, old, &mut terms)?;
         self.write_endpoint(&mut terms, &mut document)?;
 
-        let had = index.map(|index| document.lines(Place::Peer(index))).unwrap_or_default();
         let position = index.unwrap_or(document.peers());
         match index {
             None => document.add_peer(&terms.section()),

@@ -43,7 +43,7 @@ impl Publisher {
         let signer = signer.ok_or("it has no NetworkKey; `pqwg pin` makes one")?;
         let mut this =
             Self { signer, own_keys: Vec::new(), heads: HashMap::new(), members: Vec::new() };
-        for peer in &config.peers {
+        for (peer, terms) in config.peers.iter().zip(config.terms()) {
             let (id, protocol) = (peer.public_key.fingerprint(), peer.public_key.protocol());
             if peer.is_dropped || !protocol.is_post_quantum() || !is_running(id) {
                 continue;
@@ -53,7 +53,7 @@ impl Publisher {
             this.heads.insert(id, profile::head(config, peer, server, resolvers));
             if roster::is_member(peer) {
                 let (member, key) = (profile::member(config, peer), peer.public_key.clone());
-                this.members.push(Listed { member, key, reach: peer.may_reach.clone() });
+                this.members.push(Listed { member, key, reach: terms.reach() });
             }
         }
         this.members.sort_unstable_by_key(|listed| *listed.member.id);

@@ -40,7 +40,9 @@ mod suite;
 mod time;
 mod wire;
 
-pub use access::{Denial, MayReach, Reach, ReachError};
+pub use access::{Denial, Group, GroupName, MayReach, Reach, ReachError};
+#[doc(hidden)]
+pub use access::{Destination, Policy};
 #[doc(hidden)]
 pub use crypto::hash;
 #[cfg(pqwg_stand_ins)]

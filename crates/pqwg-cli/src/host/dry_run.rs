@@ -21,7 +21,7 @@ pub(super) fn dry_run(target: &Target) -> Result<()> {
     Client::connect(&target.name)?;
     let (host, target) = (Host::lock(&target.name)?, as_started(target));
     let config = target.load()?;
-    let Preview { running, wanted, differences, removed, added, unapplied, .. } =
+    let Preview { mut running, mut wanted, differences, removed, added, unapplied, .. } =
         host.preview(&config, &target.path)?;
     drop(host);
 
@@ -29,6 +29,7 @@ pub(super) fn dry_run(target: &Target) -> Result<()> {
     lines.extend(removed.iter().map(|item| format!("- {item}")));
     lines.extend(added.iter().map(|item| format!("+ {item}")));
     lines.extend(unapplied.map(|what| format!("~ hooks: {what}")));
+    [&mut running, &mut wanted].into_iter().for_each(Status::add_rules_of_groups);
     lines.extend(cut_off(&running, &wanted, &differences));
     output::line(if lines.is_empty() { "unchanged".into() } else { lines.join("\n") })
 }

@@ -48,7 +48,8 @@ pub(crate) fn check(target: &Target) -> Result<()> {
     pqwg_host::check(&target.name, &config, &target.path)?;
     config.check()?;
     config.interface.user.as_deref().map(pqwg_daemon::program::check_user).transpose()?;
-    config.peers.iter().for_each(|peer| pqwg_fleet::warn_of_limits(&config, peer));
+    let policy = config.policy();
+    config.peers.iter().for_each(|peer| pqwg_fleet::warn_of_limits(&config, &policy, peer));
     let peers = output::count(config.peers.len() as u64, "peer");
     output::line(format_args!("{} is valid, with {peers}", target.path.display()))
 }

@@ -1,27 +1,30 @@
 //! `peer list`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use pqwg_config::PeerStatus;
-use pqwg_config::config::Key;
-use pqwg_config::text::Lines;
+use pqwg_config::config::Config;
 use pqwg_config::words::span;
+use pqwg_config::{Expires, PeerStatus, Status};
+use pqwg_proto::{Destination, Fingerprint, Policy};
 use serde_json::Value;
 
 use crate::editing::running_status;
 use crate::target::Target;
 use crate::{host, output, show};
 
-const HEADINGS: [&str; 7] =
-    ["NAME", "ALLOWED IPS", "SUITE", "MAY REACH", "EXPIRES", "LATEST HANDSHAKE", "NOTE"];
+const HEADINGS: [&str; 8] =
+    ["NAME", "ALLOWED IPS", "SUITE", "GROUPS", "MAY REACH", "EXPIRES", "LATEST HANDSHAKE", "NOTE"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The server's interface or config
     #[arg(value_name = "NAME|FILE")]
     target: Target,
+    /// List only the peers that may open this, or with no port anything at this address
+    #[arg(long, value_name = "ADDRESS[:PORT/PROTOCOL]")]
+    reaches: Option<Destination>,
     /// Print an array of objects, as `show --json` has them for peers
     #[arg(long)]
     json: bool,
@@ -45,43 +48,82 @@ struct Entry {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    let entries = entries(&host::as_started(&args.target))?;
+    let target = host::as_started(&args.target);
+    let config = target.load()?;
+    let running = running_status(&target, &config).unwrap_or_else(|error| {
+        output::warn(error);
+        None
+    });
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let wanted = args.reaches.map(|it| reaching(&config, running.as_ref(), it, now));
+    let mut entries = entries(&config, running);
+    entries.retain(|it| wanted.as_ref().is_none_or(|wanted| wanted.contains(&it.peer.fingerprint)));
     if args.json {
         return output::line(format_args!(
             "{:#}",
             Value::from_iter(entries.iter().map(|it| it.json(now)))
         ));
     }
-    let rows: Vec<_> = [HEADINGS.map(String::from)]
-        .into_iter()
-        .chain(entries.iter().map(|it| it.row(now)))
-        .collect();
+    print_table(HEADINGS, entries.iter().map(|it| it.row(now)))
+}
+
+/// Leaves out the columns after the third that no row fills.
+pub(super) fn print_table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = rows.map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { cell }));
+    let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows).collect();
     // One long list must not push every other row's columns off the screen.
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(44)).max();
-    let columns: Vec<_> = (0..HEADINGS.len())
+    let columns: Vec<_> = (0..N)
         .filter(|&column| column < 3 || rows[1..].iter().any(|row| row[column] != "-"))
         .map(|column| (column, width(column).unwrap_or_default()))
         .collect();
-    let line = |row: &[String; 7]| {
+    let line = |row: &[String; N]| {
         let cells = columns.iter().map(|&(column, width)| format!("{:width$}", row[column]));
         output::join(cells, "  ").trim_end().to_owned()
     };
     output::line(output::join(rows.iter().map(line), "\n"))
 }
 
-/// The file's peers, with their state if they are running, and then those that only run.
-fn entries(target: &Target) -> Result<Vec<Entry>> {
-    let config = target.load()?;
-    let running = running_status(target, &config).unwrap_or_else(|error| {
-        output::warn(error);
-        None
+/// The unexpired peers that the file lets reach `destination`, or the running interface does.
+fn reaching(
+    config: &Config,
+    running: Option<&Status>,
+    destination: Destination,
+    now: Duration,
+) -> HashSet<Fingerprint> {
+    let lasts = |end: Option<Expires>| end.is_none_or(|end| now < end.unix());
+    let written = config.peers.iter().zip(config.terms()).filter(|(peer, terms)| {
+        !peer.is_dropped && lasts(peer.expires) && terms.reaches(destination)
     });
+    let written: HashSet<_> = written.map(|(peer, _)| peer.public_key.fingerprint()).collect();
+    let Some(status) = running else { return written };
+    let policy = status.policy();
+    let in_force = status.peers.iter().filter(|peer| {
+        let rules = policy.may_reach(&peer.may_reach, &peer.groups);
+        !peer.is_next_key && lasts(peer.expires) && rules.is_none_or(|it| it.reaches(destination))
+    });
+    let unwritten = Vec::from_iter(in_force.filter(|peer| !written.contains(&peer.fingerprint)));
+    if let Some(peer) = unwritten.first() {
+        let (peers, name) = (output::count(unwritten.len() as u64, "peer"), peer.label());
+        output::warn(format_args!("only the running interface lets {peers} in, such as {name}"));
+    }
+    written.into_iter().chain(unwritten.iter().map(|peer| peer.fingerprint)).collect()
+}
+
+/// The file's peers, with their state if they are running, and then those that only run.
+fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
+    running.iter_mut().for_each(Status::add_rules_of_groups);
+    let policy = Policy::new(&config.interface.groups);
     let all_running = || running.iter().flat_map(|status| &status.peers);
     let mut unmatched: HashMap<_, _> = all_running().map(|peer| (peer.fingerprint, peer)).collect();
     let mut entries = Vec::new();
     for written in &config.peers {
         let mut peer = written.to_status();
+        let rules = policy.may_reach(&written.may_reach, &written.groups);
+        peer.may_reach = rules.map(|rules| rules.entries()).unwrap_or_default();
         let state = unmatched.remove(&peer.fingerprint);
         state.into_iter().for_each(|state| peer.take_state_from(state));
         let next = written.successor().map(|next| next.public_key.fingerprint());
@@ -101,7 +143,7 @@ fn entries(target: &Target) -> Result<Vec<Entry>> {
         has_next_key: false,
         is_running: Some(true),
     }));
-    Ok(entries)
+    entries
 }
 
 impl Entry {
@@ -118,7 +160,7 @@ impl Entry {
         object
     }
 
-    fn row(&self, now: Duration) -> [String; 7] {
+    fn row(&self, now: Duration) -> [String; 8] {
         let peer = &self.peer;
         let ago = |then: Duration| match now.saturating_sub(then).as_secs() {
             0 => "now".into(),
@@ -141,13 +183,17 @@ impl Entry {
             peer.label(),
             output::join(&peer.allowed_ips, ","),
             peer.protocol.name().into(),
-            output::join(Lines::of_peer(peer).values(Key::MayReach), ",").replace(' ', ""),
+            output::join(&peer.groups, ","),
+            if peer.may_reach.is_empty() {
+                "any".into()
+            } else {
+                output::join(&peer.may_reach, ",")
+            },
             expires.unwrap_or_default(),
             handshake
                 .or((self.is_running == Some(true)).then(|| "never".into()))
                 .unwrap_or_default(),
             note.into(),
         ]
-        .map(|cell| if cell.is_empty() { "-".into() } else { cell })
     }
 }

@@ -1,6 +1,7 @@
 //! `peer`: a server's file and its running interface, changed together. `pqwg_fleet` decides how.
 
 mod delivery;
+pub(crate) mod group;
 mod list;
 mod options;
 mod report;

@@ -24,7 +24,10 @@ pub(super) struct Grant {
     /// Make it a member of the mesh, whose members reach each other directly where they can
     #[arg(long, help_heading = "Network")]
     mesh: bool,
-    /// All that the peer may open through the server, as in 10.7.0.1:443/tcp; or `routes`, `none` or `any` [default for a new peer: routes]
+    /// The groups that it is in, or `none`
+    #[arg(long, value_name = "LIST", help_heading = "Limits")]
+    group: Vec<String>,
+    /// What the peer may open besides what its groups may, as in 10.7.0.1:443/tcp,@servers,internet; or `routes`, `none` or `any` [default for a new peer: routes]
     #[arg(long, value_name = "LIST", help_heading = "Limits")]
     may_reach: Vec<String>,
     /// When the peer is cut off: a date (at its end, in UTC), an RFC 3339 time, a span such as 30d, or `never`
@@ -128,8 +131,9 @@ impl Asks for Grant {
         terms.addresses.clone_from(&self.address);
         terms.subnets = self.subnets.iter().map(|it| it.0.clone()).reduce(|a, b| [a, b].concat());
         self.mesh.then(|| terms.set(Key::Relay, "true")).transpose()?;
-        setting(terms, "--may-reach", Key::MayReach, &self.may_reach, Some("any"))?;
-        setting(terms, "--rate-limit", Key::RateLimit, self.rate_limit.as_slice(), Some("off"))?;
+        setting(terms, "--may-reach", Key::MayReach, &self.may_reach, None)?;
+        setting(terms, "--group", Key::Groups, &self.group, Some("none"))?;
+        setting(terms, "--rate-limit", Key::RateLimit, self.rate_limit.as_slice(), None)?;
         setting(terms, "--expires", Key::Expires, self.expires.as_slice(), Some("never"))
     }
 }
@@ -186,7 +190,7 @@ impl KeyOptions {
 }
 
 /// Asks for a setting if its option was given, or for none if that says the word `unset`.
-fn setting(
+pub(super) fn setting(
     terms: &mut Terms,
     option: &'static str,
     key: Key,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use pqwg_config::config::{Config, Key, PeerConfig};
 use pqwg_fleet::{Edit, Server, own_addresses, roster};
-use pqwg_proto::{IpNet, Protocol};
+use pqwg_proto::{IpNet, Policy, Protocol, Reach};
 use serde_json::{Value, json};
 
 use crate::output;
@@ -77,8 +77,18 @@ impl Outcome {
             Some(_) if edit.changed.is_empty() => format!("Updated {name}."),
             Some(_) => format!("Changed the {} of {name}.", output::join(&edit.changed, ", ")),
         }];
+        let policy = Policy::new(&edit.config().interface.groups);
+        let rules = policy.may_reach(&new.may_reach, &new.groups);
+        if edit.changed.contains(&Key::Groups)
+            && rules.is_some_and(|it| it.entries() == [Reach::NONE])
+        {
+            lines.push(
+                "It may reach nothing, until it is given --may-reach or a group with rules.".into(),
+            );
+        }
         let is_the_client_s = |key: &Key| {
-            matches!(key, Key::AllowedIPs | Key::Relay) || key.to_string().starts_with("Client")
+            matches!(key, Key::AllowedIPs | Key::Relay | Key::Groups)
+                || key.to_string().starts_with("Client")
         };
         if !issues && edit.changed.iter().any(is_the_client_s) {
             let how = "`pqwg peer reissue --keep-key` prints it";

@@ -31,12 +31,13 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let all = matches!(args.interface.as_str(), "all" | "interfaces");
     ensure!(args.interface != "interfaces" || args.field.is_none(), "`interfaces` takes no field");
-    let (running, failure) = if all {
+    let (mut running, failure) = if all {
         every_interface()?
     } else {
         refuse_blocked(&args.interface)?;
         (vec![(args.interface.clone(), Client::connect(&args.interface)?.status(false)?)], None)
     };
+    running.iter_mut().for_each(|(_, status)| status.add_rules_of_groups());
 
     if args.interface == "interfaces" {
         let names = running.iter().map(|(name, _)| name.as_str());

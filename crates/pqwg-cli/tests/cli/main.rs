@@ -4,6 +4,7 @@
 mod clients;
 mod files;
 mod fleet;
+mod groups;
 mod keys;
 mod running;
 

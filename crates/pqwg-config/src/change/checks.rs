@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use pqwg_proto::{Fingerprint, MayReach, ReachError};
+use pqwg_proto::{Fingerprint, Policy, ReachError};
 
 use super::state::Claim;
 use super::{Plan, State};
@@ -43,6 +43,10 @@ pub enum Refusal {
     TooManyFallbacks(String),
     #[error("the MayReach of peer {0}: {1}")]
     Reach(String, ReachError),
+    #[error("the Groups of peer {0}: {1}")]
+    GroupsOfPeer(String, ReachError),
+    #[error("a group: {0}")]
+    Groups(ReachError),
     #[error("an interface may have at most {MAX_PEERS} peers")]
     TooManyPeers,
     #[error("an interface may have at most {MAX_PREFIXES} allowed prefixes")]
@@ -76,6 +80,7 @@ pub(super) fn check_plan(state: &State, plan: &Plan) -> Result<(), Refusal> {
     for (new, peer) in plan.staying() {
         check_peer(new, peer.must_be_post_quantum)?;
     }
+    check_access(state, plan)?;
     check_classic(state, plan)?;
     check_claims(state, plan)?;
     let added = plan.peers.values().filter(|peer| peer.old.is_none() && peer.new.is_some());
@@ -99,8 +104,22 @@ fn check_peer(peer: &PeerSetup, must_be_post_quantum: bool) -> Result<(), Refusa
     } else if peer.fallback.len() > MAX_FALLBACKS {
         Err(Refusal::TooManyFallbacks(peer.label()))
     } else {
-        MayReach::new(&peer.may_reach).map(drop).map_err(|it| Refusal::Reach(peer.label(), it))
+        Ok(())
     }
+}
+
+fn check_access(state: &State, plan: &Plan) -> Result<(), Refusal> {
+    let (groups, policy) = (&plan.interface.groups, Policy::new(&plan.interface.groups));
+    if plan.changes_groups() {
+        policy.check_groups(groups).map_err(Refusal::Groups)?;
+    }
+    let others = state.peers.keys().take_while(|_| plan.changes_groups());
+    for peer in plan.peers.keys().chain(others).filter_map(|&id| after(state, plan, id)) {
+        policy.check_rules(&peer.may_reach).map_err(|it| Refusal::Reach(peer.label(), it))?;
+        (policy.check_groups_of(&peer.may_reach, &peer.groups))
+            .map_err(|it| Refusal::GroupsOfPeer(peer.label(), it))?;
+    }
+    Ok(())
 }
 
 fn check_classic(state: &State, plan: &Plan) -> Result<(), Refusal> {

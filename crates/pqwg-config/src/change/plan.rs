@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pqwg_proto::{Fingerprint, IpNet};
+use pqwg_proto::{Fingerprint, IpNet, Policy};
 
 use super::{OwnKeys, State};
 use crate::config::Key;
@@ -89,6 +89,25 @@ impl Plan {
     /// The peers that go.
     pub fn removed(&self) -> impl Iterator<Item = &Arc<PeerSetup>> {
         self.peers.values().filter(|peer| peer.new.is_none()).filter_map(|peer| peer.old.as_ref())
+    }
+
+    pub(super) fn changes_groups(&self) -> bool {
+        self.interface_changes.contains(&Key::Groups)
+    }
+
+    /// Whether it makes `policy` out of date, and so may change what any peer reaches.
+    pub fn outdates(&self, policy: &Policy) -> bool {
+        let mut peers = self.peers.values().filter_map(|it| Some((&it.old, it.new.as_ref()?)));
+        self.changes_groups()
+            || match policy.has_members() {
+                true => {
+                    !self.prefixes.is_empty()
+                        || peers.any(|(old, new)| {
+                            old.as_ref().is_some_and(|it| it.groups != new.groups)
+                        })
+                }
+                false => peers.any(|(_, new)| new.may_reach.iter().any(|it| it.group().is_some())),
+            }
     }
 
     /// The settings that change, without their values: the interface's first, and removals last.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pqwg_proto::{Fingerprint, IpNet, PublicKey};
+use pqwg_proto::{Fingerprint, IpNet, Policy, PublicKey, Reach};
 
 use super::{Handover, PeerPlan, Plan, Refusal, State, checks};
 use crate::config::Key;
@@ -132,7 +132,18 @@ impl Draft<'_> {
         let peer = self.peers.entry(id).or_default();
         peer.must_be_post_quantum |= change.post_quantum;
         peer.resets_endpoint |= change.endpoint.is_some() && self.mode != Mode::Sync;
-        peer.new.iter_mut().for_each(|new| Arc::make_mut(new).update(&mut change));
+        for new in peer.new.iter_mut().map(Arc::make_mut) {
+            // Leaving its last group that has rules must not lift every limit.
+            if let (Some(groups), None) = (&change.groups, &change.may_reach)
+                && self.mode == Mode::Merge
+                && new.may_reach.is_empty()
+            {
+                let policy = Policy::new(&self.state.interface.groups);
+                let is_freed = policy.limits(&new.groups) && !policy.limits(groups);
+                change.may_reach = is_freed.then(|| vec![Reach::NONE]);
+            }
+            new.update(&mut change);
+        }
         for edit in change.allowed_ips {
             match edit {
                 PrefixChange::Add(prefix) => {
@@ -173,7 +184,8 @@ impl Draft<'_> {
     fn replacement(&self, old: &PeerSetup, blank: PeerSetup) -> PeerSetup {
         if !self.is_from_wg || old.protocol != blank.protocol {
             let PeerSetup { expires, rate_limit, .. } = *old;
-            return PeerSetup { may_reach: old.may_reach.clone(), expires, rate_limit, ..blank };
+            let (may_reach, groups) = (old.may_reach.clone(), old.groups.clone());
+            return PeerSetup { may_reach, groups, expires, rate_limit, ..blank };
         }
         PeerSetup {
             persistent_keepalive: blank.persistent_keepalive,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pqwg_proto::{Fingerprint, IpNet};
+use pqwg_proto::{Fingerprint, IpNet, Policy};
 
 use super::{Handover, OwnKeys, Plan};
 use crate::{InterfaceSetup, MAX_PEERS, Mode, PeerSetup, PeerStatus, Status};
@@ -121,6 +121,13 @@ impl State {
     /// One peer's settings.
     pub fn peer(&self, peer: Fingerprint) -> Option<&Arc<PeerSetup>> {
         self.peers.get(&peer).map(|held| &held.setup)
+    }
+
+    /// The groups and their members.
+    pub fn policy(&self) -> Policy {
+        let peers = self.peers.values();
+        let peers = peers.map(|it| (&*it.setup.may_reach, &*it.setup.groups, &it.prefixes));
+        Policy::new(&self.interface.groups).with_members(peers)
     }
 
     /// Each peer that has a `Via`, and the peer that it names.

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use pqwg_proto::{IpNet, MayReach, Reach};
+use pqwg_proto::{IpNet, Reach, ReachError};
 
-use super::{Cause, Config, InterfaceConfig, PeerConfig, value};
+use super::{Config, InterfaceConfig, PeerConfig, value};
 use crate::PskSource;
 
 impl Config {
@@ -56,17 +56,16 @@ impl PeerConfig {
     }
 
     /// Adds the rules that `routes` stands for.
-    pub(super) fn spell_out_reach(&mut self, server: &InterfaceConfig) -> Result<(), Cause> {
+    pub(super) fn spell_out_reach(&mut self, server: &InterfaceConfig) -> Result<(), ReachError> {
         if self.may_reach_any && (self.may_reach_routes || !self.may_reach.is_empty()) {
-            return Err(Cause::Expected("`any` alone, as it lifts every other rule"));
+            return Err(ReachError::AnyAmongRules);
         }
         if self.may_reach_routes {
             self.may_reach.extend(self.given_routes(server).into_iter().map(Reach::from));
             // An empty list would be no limit at all.
             if self.may_reach.is_empty() {
-                self.may_reach.push("none".parse()?);
+                self.may_reach.push(Reach::NONE);
             }
-            MayReach::new(&self.may_reach)?;
         }
         Ok(())
     }

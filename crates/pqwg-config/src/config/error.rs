@@ -53,7 +53,9 @@ pub enum Cause {
     ControlCharacter,
     #[error("there is no [Interface] or [Peer] section; is it the right file?")]
     NoSections,
-    #[error("unknown section; there are only [Interface] and [Peer], each on a line of its own")]
+    #[error(
+        "unknown section; there are only [Interface], [Peer] and [Group], each on a line of its own"
+    )]
     UnknownSection,
     #[error(
         "expected `Key = value`, a [Section] or a `#` comment; a long key must stay on one line"
@@ -81,11 +83,13 @@ pub enum Cause {
     KeyFilesRefused,
     #[error("this [Peer] has no PublicKey or PublicKeyFile")]
     NoPublicKey,
+    #[error("this [Group] has no Name")]
+    NoGroupName,
     #[error("the peer at line {0} has the same key; give each peer its own")]
     SameKey(usize),
     #[error("the peer at line {0} has the same name; give each peer its own")]
     SameName(usize),
-    #[error("a PeersFile holds only [Peer] sections, with no command, file name or secret")]
+    #[error("a PeersFile holds only [Peer] sections, with no command, file name, secret or group")]
     NotInPeersFile,
     #[error("the first [Peer] must be the server that is followed, with a post-quantum key")]
     NoServer,

@@ -159,17 +159,20 @@ impl Config {
         let sections: HashMap<_, _> =
             self.peers.iter().zip(0..).map(|(it, at)| (it.public_key.fingerprint(), at)).collect();
         let mut names: HashSet<_> = self.peers.iter().filter_map(|it| it.name.clone()).collect();
+        let mut limits = HashMap::new();
         for member in held.members.iter().filter(|it| sections.get(&*it.id) != Some(&at)) {
             let Some(&key) = keys.get(&*member.id) else { continue };
             let mut peer = as_peer(member, key, hub);
+            limits.insert(*member.id, member.reach());
             peer.name.take_if(|name| !names.insert(name.clone()));
             peer.allowed_ips.retain(&mut is_given);
             self.interface.firm_routes.extend(member.subnets.iter().map(IpNet::trunc));
             match sections.get(&*member.id) {
                 Some(&section) => peers_file::merge(&mut self.peers[section], peer),
-                None => self.peers.push(peer),
+                None => self.add_shared(peer),
             }
         }
+        peers_file::impose(self, limits);
         let routes: Vec<_> = held.routes().filter(|route| !refused.contains(route)).collect();
         self.peers[at].allowed_ips.extend(routes.iter().copied().filter(is_given));
         self.interface.firm_routes.extend(routes);
@@ -201,7 +204,6 @@ fn as_peer(member: &Member, key: &PublicKey, hub: &str) -> PeerConfig {
     PeerConfig {
         name: member.name.clone(),
         allowed_ips: member.prefixes().collect(),
-        may_reach: member.reach(),
         expires: member.expires.map(|it| *it),
         via: Some(hub.into()),
         is_vouched: Some(true),

@@ -24,6 +24,8 @@ pub enum Section {
     Interface,
     /// `[Peer]`
     Peer,
+    /// `[Group]`
+    Group,
 }
 
 impl<'a> Line<'a> {
@@ -42,10 +44,14 @@ impl<'a> Line<'a> {
             return Ok(Self::Blank);
         }
         if content.starts_with('[') {
-            return [("[Interface]", Section::Interface), ("[Peer]", Section::Peer)]
-                .into_iter()
-                .find_map(|(name, section)| spells(content, name).then_some(Self::Header(section)))
-                .ok_or(Cause::UnknownSection);
+            return [
+                ("[Interface]", Section::Interface),
+                ("[Peer]", Section::Peer),
+                ("[Group]", Section::Group),
+            ]
+            .into_iter()
+            .find_map(|(name, section)| spells(content, name).then_some(Self::Header(section)))
+            .ok_or(Cause::UnknownSection);
         }
         let (name, mut value) = content.split_once('=').ok_or(Cause::Syntax)?;
         let key = Key::find(name)?;
@@ -85,6 +91,12 @@ impl Key {
     /// The section that it belongs in.
     pub fn section(self) -> Section {
         Self::ALL[self as usize].2
+    }
+
+    /// Whether a `[Group]` takes it too.
+    pub fn is_for_groups(self) -> bool {
+        use Key::{ClientDNS, ClientRoutes, MayReach, Name, RateLimit};
+        matches!(self, Name | MayReach | ClientRoutes | ClientDNS | RateLimit)
     }
 
     /// The key that `typed` spells, in any letter case and spacing.

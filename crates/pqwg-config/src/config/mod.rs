@@ -7,6 +7,7 @@ mod clients;
 mod consent;
 mod error;
 mod follow;
+mod groups;
 mod host;
 mod input;
 mod line;
@@ -14,6 +15,7 @@ mod nat_hooks;
 mod parser;
 mod peers_file;
 mod repeats;
+mod terms;
 #[cfg(test)]
 mod tests;
 #[doc(hidden)]
@@ -25,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 pub use consent::Consent;
 pub use error::{Cause, Error, Warning};
+pub use groups::GroupConfig;
 pub use host::{Forward, KillSwitch};
 pub(crate) use input::{MAX_FILE, MAX_LINE, open_key_file, read_key_text};
 use input::{each_line, open_config};
@@ -34,6 +37,7 @@ pub use {
     abridged::Abridged,
     input::{LineBuffer, LineReader, SecretBuffer, read_key, read_secret_file, read_text},
     line::{Line, Section},
+    terms::PeerTerms,
     value::AnyPrivateKey,
 };
 
@@ -54,6 +58,8 @@ pub struct Config {
     pub interface: InterfaceConfig,
     /// The `[Peer]` sections, in order, and then those of the `PeersFile`.
     pub peers: Vec<PeerConfig>,
+    /// The `[Group]` sections, in order.
+    pub groups: Vec<GroupConfig>,
     /// What was accepted but is probably not meant, for the caller to show.
     pub warnings: Vec<Warning>,
     /// The file, if a profile may add warnings about it.
@@ -95,6 +101,8 @@ pub enum Table {
 
 peer_table!(config_struct PeerConfig => PeerChange {
     /// A `[Peer]` section. A setting that the file leaves out is `None` or empty.
+    ///
+    /// `client_routes`, `client_dns` and `rate_limit` include what its groups give it.
     #[derive(Clone, Debug, PartialEq)]
     pub struct PeerConfig(
         /// `PublicKey`, or the key in `PublicKeyFile`.
@@ -112,10 +120,15 @@ peer_table!(config_struct PeerConfig => PeerChange {
         pub endpoint: Option<EndpointSpec>,
         /// `AllowedIPs`, without host bits.
         pub allowed_ips: Vec<IpNet>,
-        /// Whether `MayReach` says `routes`. `may_reach` has the rules that this stands for.
+        /// Whether `routes` holds for it, by its own `MayReach` or a group's. That `may_reach` has the
+        /// rules for which it stands.
         pub may_reach_routes: bool,
         /// Whether it says `any`, which is no limit.
         pub may_reach_any: bool,
+        /// Whether its groups' rules hold in place of the default: no `MayReach`, or `routes` alone.
+        pub yields_to_groups: bool,
+        /// Whether the section has a `RateLimit`, which may be `off`.
+        pub has_own_rate_limit: bool,
     }
 });
 
@@ -190,6 +203,7 @@ impl Config {
         // A replaced peer keeps its limits unless it is told, but a file of ours means what it says.
         for change in peers.iter_mut().filter(|_| mode == Mode::ReplacePeers) {
             change.may_reach.get_or_insert_default();
+            change.groups.get_or_insert_default();
             change.expires.get_or_insert_default();
             change.rate_limit.get_or_insert_default();
         }

@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use pqwg_proto::{Fingerprint, IpNet, MayReach, PublicKey};
+use pqwg_proto::{Fingerprint, GroupName, IpNet, MayReach, PublicKey};
 
 use super::repeats::Repeats;
 use super::value::{self, AnyPrivateKey, DnsEntry};
 use super::{
-    Cause, Config, Error, InterfaceConfig, Key, Line, Options, PeerConfig, Section, Warning, input,
+    Cause, Config, Error, Key, Line, Options, PeerConfig, Section, Warning, groups, input,
     peers_file,
 };
 use crate::profile::Held;
@@ -30,7 +30,9 @@ struct Parser<'a> {
     line: usize,
     section: Option<Section>,
     interface_line: Option<usize>,
+    /// A group's settings are a peer's, so it is read into this too.
     peer: PeerDraft,
+    groups: groups::Sections,
     /// Whether anyone can read the file, until that has been said.
     exposed: bool,
     /// The first classical key, which a later `AllowClassic` may still permit.
@@ -83,6 +85,7 @@ impl<'a> Parser<'a> {
             section: None,
             interface_line: None,
             peer: PeerDraft::default(),
+            groups: groups::Sections::default(),
             exposed: false,
             first_classic: None,
             prefix_count: 0,
@@ -117,20 +120,21 @@ impl<'a> Parser<'a> {
         self.section = Some(section);
         self.repeats.begin_peer();
         match section {
-            Section::Interface if self.is_peers_file => {
+            Section::Interface | Section::Group if self.is_peers_file => {
                 return Err(self.error(self.line, None, Cause::NotInPeersFile));
             }
             Section::Interface => self.interface_line = self.interface_line.or(Some(self.line)),
             Section::Peer if self.config.peers.len() == MAX_PEERS => {
                 return Err(self.error(self.line, None, Cause::TooManyPeers));
             }
-            Section::Peer => self.peer.config.line = self.line,
+            Section::Peer | Section::Group => self.peer.config.line = self.line,
         }
         Ok(())
     }
 
     fn set(&mut self, key: Key, text: &str) -> Result<(), Cause> {
-        if self.section != Some(key.section()) {
+        let is_of_group = self.section == Some(Section::Group) && key.is_for_groups();
+        if self.section != Some(key.section()) && !is_of_group {
             return Err(Cause::WrongSection(key.section()));
         }
         if value::is_quoted(text) && !key.is_command() {
@@ -168,6 +172,7 @@ impl<'a> Parser<'a> {
         if key == Key::Name {
             self.peer.name_line = self.line;
         }
+        peer.has_own_rate_limit |= key == Key::RateLimit;
         let rules = (key == Key::MayReach).then(|| peer.take_reach_words(text));
         let Some(text) = rules.as_ref().map_or(Some(text), Option::as_deref) else { return Ok(()) };
         match key {
@@ -263,6 +268,13 @@ impl<'a> Parser<'a> {
     }
 
     fn end_section(&mut self) -> Result<(), Error> {
+        if self.section == Some(Section::Group) {
+            let PeerDraft { config, name_line, .. } = std::mem::take(&mut self.peer);
+            let name = config.name.as_deref();
+            let name = name.ok_or_else(|| self.error(config.line, None, Cause::NoGroupName))?;
+            let added = name.parse::<GroupName>().and_then(|name| self.groups.add(name, config));
+            return added.map_err(|cause| self.error(name_line, Some(Key::Name), cause.into()));
+        }
         if self.section != Some(Section::Peer) {
             return Ok(());
         }
@@ -281,6 +293,10 @@ impl<'a> Parser<'a> {
         }
         MayReach::new(&peer.may_reach)
             .map_err(|cause| self.error(peer.line, Some(Key::MayReach), cause.into()))?;
+        let names_group = peer.may_reach.iter().any(|rule| rule.group().is_some());
+        if self.is_peers_file && (names_group || !peer.groups.is_empty()) {
+            return Err(self.error(peer.line, None, Cause::NotInPeersFile));
+        }
         if !peer.public_key.protocol().is_post_quantum() {
             self.first_classic.get_or_insert((key_line, key));
         }
@@ -301,7 +317,7 @@ impl<'a> Parser<'a> {
             } else if self.config.interface.allow_classic != Some(true) {
                 let cause = match key.section() {
                     Section::Interface => Cause::ClassicPrivateKey,
-                    Section::Peer => Cause::ClassicPublicKey,
+                    _ => Cause::ClassicPublicKey,
                 };
                 return Err(self.error(line, Some(key), cause));
             }
@@ -310,7 +326,9 @@ impl<'a> Parser<'a> {
             return Ok(self.config);
         }
         super::nat_hooks::migrate(&mut self.config.interface);
-        spell_out_reach(&mut self.config.peers, &self.config.interface, self.path)?;
+        let room = MAX_ENTRIES_IN_ALL - self.entry_count;
+        (std::mem::take(&mut self.groups).resolve(&mut self.config, room))
+            .map_err(|(line, key, cause)| self.error(line, Some(key), cause))?;
         if let Some(path) = self.config.interface.peers_file.clone() {
             self.read_peers_file(&path)?;
         }
@@ -349,7 +367,13 @@ impl<'a> Parser<'a> {
             Parser { is_peers_file: true, entry_count: self.entry_count, ..parser }.read(file)?;
         *allowed = allowed.or(shared.interface.allow_classic);
         self.config.warnings.extend(shared.warnings);
-        spell_out_reach(&mut shared.peers, &self.config.interface, path)?;
+        for peer in &mut shared.peers {
+            let spelled = peer.spell_out_reach(&self.config.interface);
+            spelled.and_then(|()| MayReach::new(&peer.may_reach)).map_err(|cause| Error {
+                path: path.into(),
+                ..self.error(peer.line, Some(Key::MayReach), cause.into())
+            })?;
+        }
         peers_file::add(&mut self.config, shared.peers, [self.path, path])
     }
 
@@ -401,20 +425,4 @@ impl<'a> Parser<'a> {
     fn error(&self, line: usize, key: Option<Key>, cause: Cause) -> Error {
         Error { path: self.path.into(), line: Some(line), key, cause }
     }
-}
-
-fn spell_out_reach(
-    peers: &mut [PeerConfig],
-    interface: &InterfaceConfig,
-    path: &Path,
-) -> Result<(), Error> {
-    peers.iter_mut().try_for_each(|peer| {
-        let (line, key) = (Some(peer.line), Some(Key::MayReach));
-        peer.spell_out_reach(interface).map_err(|cause| Error {
-            path: path.into(),
-            line,
-            key,
-            cause,
-        })
-    })
 }

@@ -19,8 +19,8 @@ pub(crate) use std::net::{IpAddr, SocketAddr};
 pub(crate) use std::path::PathBuf;
 
 pub(crate) use pqwg_proto::{
-    Cipher, ClassicPrivateKey, Edition, Fingerprint, IpNet, NetworkKey, Pin, PresharedKey,
-    PrivateKey, Protocol, PublicKey, Reach, RekeyAfter,
+    Cipher, ClassicPrivateKey, Edition, Fingerprint, Group, GroupName, IpNet, NetworkKey, Pin,
+    PresharedKey, PrivateKey, Protocol, PublicKey, Reach, RekeyAfter,
 };
 
 use super::form::*;
@@ -57,6 +57,9 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         /// Where WebSockets are accepted.
         [WebSocketListen] websocket_listen: Optional<SocketAddr> =
             LISTEN_ADDRESS.shown_as("websocket", |address| format!("ws://{address}/"));
+        /// The groups and their rules, which a config has in `[Group]` sections.
+        [] groups: List<Group> =
+            text("", |group| Ok(group.parse::<Group>()?)).written_under(Key::Groups).not_in_json();
     }
     file_only {
         /// The interface's addresses, with host bits.
@@ -166,7 +169,10 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [Via] via: Optional<String> = text("NAME", value::name).shown("via");
         /// Whether we relay between it and the other peers so marked.
         [Relay] relay: One<bool> = BOOLEAN.shown_as("relay", |_| "we relay for it".into());
-        /// What it may open through us. Without an entry, that is anything.
+        /// The groups that it is in, besides `all`.
+        [Groups] groups: List<GroupName> =
+            text("GROUP", |name| Ok(name.parse::<GroupName>()?)).lifted_by("none").shown("groups");
+        /// What it may open through us, besides what its groups may. With no entry in either, that is anything.
         [MayReach] may_reach: List<Reach> =
             text("RULE", |rule| Ok(rule.parse::<Reach>()?)).lifted_by("any").shown("may reach");
         /// When it is cut off.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use pqwg_proto::PublicKey;
+use pqwg_proto::{PublicKey, ReachError};
 use zeroize::Zeroizing;
 
 use super::Error;
@@ -39,9 +39,13 @@ impl Lines {
         let mut trial = SecretBuffer::default();
         line.write_section(&mut trial, Section::Peer);
         writeln!(trial, "PublicKey = {}", PublicKey::classic([0; 32]));
-        Config::parse_with(&trial, "", Options::default().allow_classic(true))
-            .map(|_| line)
-            .map_err(|error| error.cause)
+        match Config::parse_with(&trial, "", Options::default().allow_classic(true)) {
+            // Only the whole config can tell which groups there are.
+            Ok(_) | Err(config::Error { cause: Cause::Reach(ReachError::UnknownGroup), .. }) => {
+                Ok(line)
+            }
+            Err(error) => Err(error.cause),
+        }
     }
 
     /// Adds a value that has been validated, or that cannot hold a line break or `#`.
@@ -120,7 +124,7 @@ impl Lines {
 
     /// Writes a whole section of a new file.
     pub fn write_section(&self, out: &mut SecretBuffer, section: Section) {
-        writeln!(out, "{}{section}", if section == Section::Peer { "\n" } else { "" });
+        writeln!(out, "{}{section}", if section == Section::Interface { "" } else { "\n" });
         self.write(out, "\n");
     }
 
@@ -139,6 +143,7 @@ impl Lines {
     pub fn of_interface(status: &Status) -> Self {
         let mut out = Self::default();
         status.write(&mut out);
+        out = out.without(Key::Groups);
         if status.fwmark_is_automatic { out.without(Key::FwMark) } else { out }
     }
 
@@ -210,6 +215,12 @@ pub fn as_configured(peer: &PeerStatus) -> Lines {
 pub fn render(status: &Status) -> Result<SecretBuffer, Error> {
     let mut out = SecretBuffer::default();
     Lines::of_interface(status).checked()?.write_section(&mut out, Section::Interface);
+    for group in &status.groups {
+        let mut lines = Lines::default();
+        lines.put(Key::Name, group.name);
+        lines.put_list(Key::MayReach, &group.may_reach);
+        lines.write_section(&mut out, Section::Group);
+    }
     for peer in &status.peers {
         Lines::of_whole_peer(peer)?.write_section(&mut out, Section::Peer);
     }

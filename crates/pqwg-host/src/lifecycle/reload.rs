@@ -52,6 +52,8 @@ impl Host {
 
         let only_additions = |mut request: Request| {
             request.mode = Mode::Merge;
+            // Groups that were edited by hand could free peers whose own edits are not applied.
+            request.groups = None;
             request.allow_classic.take_if(|allowed| !*allowed);
             request.peers = additions.cloned().collect();
             request

@@ -7,6 +7,9 @@
 mod denial;
 mod flows;
 mod fragments;
+mod group;
+mod internet;
+mod limit;
 mod packet;
 mod rule;
 mod table;
@@ -16,7 +19,9 @@ mod tests;
 use std::net::IpAddr;
 
 pub use denial::Denial;
-pub use rule::{MayReach, Reach, ReachError};
+pub use group::{Group, GroupName, Policy};
+pub use limit::{Destination, MayReach};
+pub use rule::{Reach, ReachError};
 
 use self::denial::Cause;
 use self::flows::Flows;
@@ -27,6 +32,8 @@ use crate::time::Moment;
 
 /// Per peer. A question goes where no rule allows, so the peer must not make a flood of them.
 const QUESTIONS_PER_SECOND: u16 = 100;
+/// Per peer, so that one which keeps trying leaves the others theirs.
+const REFUSALS_PER_SECOND: u16 = 50;
 
 /// One peer's rules and flows.
 pub(crate) struct Filter {
@@ -35,8 +42,8 @@ pub(crate) struct Filter {
     fragments: Fragments,
     /// For each direction, the latest flow that passed and in which second. It spares a stream the tables.
     passed: [Option<(Flow, u64)>; 2],
-    /// A second, and how many questions were asked in it.
-    questions: (u64, u16),
+    questions: Tally,
+    refusals: Tally,
     pub(crate) denials: u64,
     pub(crate) last_denial: Option<Denial>,
 }
@@ -49,6 +56,23 @@ pub(crate) enum Verdict {
     /// Deny it, and deliver this empty segment instead. If our side has that connection it answers,
     /// and so lets in what the peer sends again.
     Ask(Vec<u8>),
+}
+
+/// How often something was done in the latest second.
+#[derive(Default)]
+struct Tally {
+    second: u64,
+    count: u16,
+}
+
+impl Tally {
+    /// What `make` gives, unless it has given `most` in this second.
+    fn ration<T>(&mut self, now: Moment, most: u16, make: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.second != now.as_secs() {
+            *self = Self { second: now.as_secs(), count: 0 };
+        }
+        (self.count < most).then(make).flatten().inspect(|_| self.count += 1)
+    }
 }
 
 /// `None` allows everything.
@@ -68,7 +92,8 @@ impl Filter {
             flows: Flows::new(since),
             fragments: Fragments::default(),
             passed: [None; 2],
-            questions: (0, 0),
+            questions: Tally::default(),
+            refusals: Tally::default(),
             denials: 0,
             last_denial: None,
         }
@@ -108,6 +133,17 @@ impl Filter {
             }
             _ => Verdict::Deny,
         }
+    }
+
+    /// The error that `make` gives about the packet just denied, if the peer is to be told.
+    pub(crate) fn refusal<T>(
+        &mut self,
+        now: Moment,
+        make: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        // A packet that could be read in two ways may itself be an error.
+        self.last_denial.filter(|denial| matches!(denial.cause, Cause::NoRule(_)))?;
+        self.refusals.ration(now, REFUSALS_PER_SECOND, make)
     }
 
     /// Notes a packet for the peer. Returns false if it answers what the peer may not send.
@@ -155,10 +191,7 @@ impl Filter {
     }
 
     fn question(&mut self, now: Moment, packet: &[u8]) -> Option<Vec<u8>> {
-        if self.questions.0 != now.as_secs() {
-            self.questions = (now.as_secs(), 0);
-        }
-        let packet = Packet::read(packet).ok().filter(|_| self.questions.1 < QUESTIONS_PER_SECOND);
-        packet?.tcp_keepalive().inspect(|_| self.questions.1 += 1)
+        self.questions
+            .ration(now, QUESTIONS_PER_SECOND, || Packet::read(packet).ok()?.tcp_keepalive())
     }
 }

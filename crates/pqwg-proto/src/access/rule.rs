@@ -1,57 +1,64 @@
-//! What a peer may open through us, and its written form.
+//! One rule of what a peer may open through us, and its written form.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::packet::{Flow, Service};
+use super::group::{GroupName, MAX_GROUPS, MAX_GROUPS_OF_PEER, MAX_NAME};
+use super::internet;
 
 /// The most rules for one peer.
-const MAX_RULES: usize = 1024;
+pub(super) const MAX_RULES: usize = 1024;
 
-/// All that a peer may open through us. The default is nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct MayReach(Arc<[Rule]>);
-
-/// One entry of a [`MayReach`], read from text.
+/// One entry of a [`MayReach`](super::MayReach), read from text.
 ///
-/// It is `none`, `PREFIX`, `PREFIX/icmp`, or `PREFIX:PORT[-PORT]` with `/tcp` or `/udp`.
-/// An IPv6 prefix goes in brackets before a port.
+/// It is `none`, `any`, `TARGET`, `TARGET/icmp`, or `TARGET:PORT[-PORT]` with `/tcp` or `/udp`.
+/// A target is a prefix, `internet` or `@GROUP`. An IPv6 prefix goes in brackets before a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reach(Option<Rule>);
+pub struct Reach(pub(super) Option<Rule>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Rule {
-    prefix: IpNet,
-    scope: Scope,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Rule {
+    pub(super) target: Target,
+    pub(super) scope: Scope,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Scope {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Target {
+    Prefix(IpNet),
+    Group(GroupName),
+    Internet,
+    Anywhere,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Scope {
     Everything,
     Icmp,
     Tcp(Ports),
     Udp(Ports),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Ports {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Ports {
     first: u16,
     last: u16,
 }
 
-/// Why text is not a [`Reach`], or a list not a [`MayReach`]. It never quotes the text.
+/// Why text is not a [`Reach`], or a list of rules or groups is refused. It never quotes the text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum ReachError {
     #[error("`none` cannot stand beside other rules")]
     NoneAmongRules,
+    #[error("expected `any` alone, as it lifts every other rule")]
+    AnyAmongRules,
     #[error(
-        "expected a prefix such as 10.0.0.0/24, 10.0.0.5/icmp, 10.0.0.5:443/tcp or [fd00::5]:53/udp"
+        "expected a prefix such as 10.0.0.0/24, 10.0.0.5/icmp, 10.0.0.5:443/tcp or [fd00::5]:53/udp, \
+         or `internet` or @GROUP"
     )]
     Prefix,
     #[error("the prefix has host bits set; write its first address, or leave out the length")]
@@ -64,59 +71,98 @@ pub enum ReachError {
     ProtocolWithoutPort,
     #[error("a port is 1 to 65535, and a range starts with its lower port")]
     Port,
-    #[error("a peer may have at most {MAX_RULES} rules")]
+    #[error("a peer may have at most {MAX_RULES} rules, with those of its groups")]
     TooMany,
-}
-
-impl MayReach {
-    /// The rules in a list, which may be `none` alone.
-    pub fn new(entries: &[Reach]) -> Result<Self, ReachError> {
-        let rules: Arc<[Rule]> = entries.iter().filter_map(|entry| entry.0).collect();
-        match rules.len() {
-            len if len > MAX_RULES => Err(ReachError::TooMany),
-            len if len > 0 && len < entries.len() => Err(ReachError::NoneAmongRules),
-            _ => Ok(Self(rules)),
-        }
-    }
-
-    pub(super) fn allows(&self, flow: &Flow) -> bool {
-        let scope = match flow.service {
-            Service::Tcp { near, .. } => Scope::Tcp(Ports { first: near, last: near }),
-            Service::Udp { near, .. } => Scope::Udp(Ports { first: near, last: near }),
-            Service::Echo { .. } | Service::Icmp => Scope::Icmp,
-            Service::Other(_) => Scope::Everything,
-        };
-        self.0.iter().any(|rule| rule.scope.covers(scope) && rule.prefix.contains(&flow.near))
-    }
+    #[error(
+        "a group's name is up to {MAX_NAME} ASCII letters, digits and `-_.`, starts with a letter or \
+         digit, and is not `none`"
+    )]
+    GroupName,
+    #[error(
+        "it names a group that does not exist; `pqwg group set` or a [Group] section makes one"
+    )]
+    UnknownGroup,
+    #[error("two groups have the same name; give each its own")]
+    SameGroup,
+    #[error("there may be at most {MAX_GROUPS} groups, and a peer may be in {MAX_GROUPS_OF_PEER}")]
+    TooManyGroups,
+    #[error("expected one address, as in 10.0.0.5, 10.0.0.5:443/tcp or [fd00::5]:53/udp")]
+    Destination,
 }
 
 impl Reach {
-    /// The entries that allow just what both lists do, as far as one list can hold them.
-    pub fn common(one: &[Self], other: &[Self]) -> Vec<Self> {
-        let both = |ours: Rule, theirs: Rule| {
-            let mut prefixes = [ours.prefix, theirs.prefix];
-            prefixes.sort_by_key(IpNet::prefix_len);
-            let [wider, prefix] = prefixes;
-            let scope = ours.scope.common(theirs.scope).filter(|_| wider.contains(&prefix))?;
-            Some(Self(Some(Rule { prefix, scope })))
-        };
-        let pairs = one.iter().flat_map(|ours| other.iter().filter_map(|it| both(ours.0?, it.0?)));
-        let common: Vec<_> = pairs.take(MAX_RULES).collect();
-        if common.is_empty() { vec![Self(None)] } else { common }
+    /// `none`
+    pub const NONE: Self = Self(None);
+    /// `any`
+    pub const ANY: Self = Self(Some(Rule { target: Target::Anywhere, scope: Scope::Everything }));
+    /// The most entries for one peer.
+    #[doc(hidden)]
+    pub const MAX: usize = MAX_RULES;
+
+    /// The group whose members it names.
+    #[doc(hidden)]
+    pub fn group(&self) -> Option<GroupName> {
+        if let Target::Group(name) = self.0?.target { Some(name) } else { None }
     }
 
-    /// Whether this entry allows all that `other` does.
+    pub(super) fn check_list(entries: &[Self]) -> Result<(), ReachError> {
+        let is_mixed = |word| entries.contains(&word) && entries.iter().any(|&it| it != word);
+        match entries.len() {
+            len if len > MAX_RULES => Err(ReachError::TooMany),
+            _ if is_mixed(Self::NONE) => Err(ReachError::NoneAmongRules),
+            2.. if entries.contains(&Self::ANY) => Err(ReachError::AnyAmongRules),
+            _ => Ok(()),
+        }
+    }
+
+    /// The entries that allow just what both lists do, as far as one list can hold them. A group
+    /// has nothing in common with a prefix.
+    pub fn common(one: &[Self], other: &[Self]) -> Vec<Self> {
+        let both = |ours: Rule, theirs: Rule| {
+            let scope = ours.scope.common(theirs.scope)?;
+            let targets = ours.target.common(theirs.target).into_iter();
+            Some(targets.map(move |target| Self(Some(Rule { target, scope }))))
+        };
+        let pairs = one.iter().flat_map(|ours| other.iter().filter_map(|it| both(ours.0?, it.0?)));
+        let common: Vec<_> = pairs.flatten().take(MAX_RULES).collect();
+        if common.is_empty() { vec![Self::NONE] } else { common }
+    }
+
+    /// Whether this entry allows all that `other` does, whoever is in a group.
     #[doc(hidden)]
     pub fn covers(&self, other: &Self) -> bool {
         let covers = |ours: Rule, theirs: Rule| {
-            ours.scope.covers(theirs.scope) && ours.prefix.contains(&theirs.prefix)
+            ours.scope.covers(theirs.scope) && ours.target.common(theirs.target) == [theirs.target]
         };
         other.0.is_none_or(|theirs| self.0.is_some_and(|ours| covers(ours, theirs)))
     }
 }
 
+impl Target {
+    /// The parts of `prefix` that it names, whoever is in a group.
+    pub(super) fn within(self, prefix: IpNet) -> Vec<IpNet> {
+        match self {
+            Self::Anywhere => vec![prefix],
+            Self::Prefix(ours) if ours.contains(&prefix) => vec![prefix],
+            Self::Prefix(ours) if prefix.contains(&ours) => vec![ours],
+            Self::Internet => internet::within(prefix),
+            Self::Prefix(_) | Self::Group(_) => Vec::new(),
+        }
+    }
+
+    fn common(self, other: Self) -> Vec<Self> {
+        match (self, other) {
+            (Self::Anywhere, target) | (target, Self::Anywhere) => vec![target],
+            (Self::Prefix(prefix), target) | (target, Self::Prefix(prefix)) => {
+                target.within(prefix).into_iter().map(Self::Prefix).collect()
+            }
+            _ => Vec::from_iter((self == other).then_some(self)),
+        }
+    }
+}
+
 impl Scope {
-    fn common(self, other: Self) -> Option<Self> {
+    pub(super) fn common(self, other: Self) -> Option<Self> {
         let overlap = |ours: Ports, theirs: Ports| {
             let (first, last) = (ours.first.max(theirs.first), ours.last.min(theirs.last));
             (first <= last).then_some(Ports { first, last })
@@ -130,7 +176,7 @@ impl Scope {
         }
     }
 
-    fn covers(self, other: Self) -> bool {
+    pub(super) fn covers(self, other: Self) -> bool {
         match (self, other) {
             (Self::Everything, _) | (Self::Icmp, Self::Icmp) => true,
             (Self::Tcp(ours), Self::Tcp(theirs)) | (Self::Udp(ours), Self::Udp(theirs)) => {
@@ -144,7 +190,7 @@ impl Scope {
 /// Everything in the prefix.
 impl From<IpNet> for Reach {
     fn from(prefix: IpNet) -> Self {
-        Self(Some(Rule { prefix: prefix.trunc(), scope: Scope::Everything }))
+        Self(Some(Rule { target: Target::Prefix(prefix.trunc()), scope: Scope::Everything }))
     }
 }
 
@@ -152,8 +198,11 @@ impl FromStr for Reach {
     type Err = ReachError;
 
     fn from_str(text: &str) -> Result<Self, ReachError> {
-        let word = text.to_ascii_lowercase();
-        (word != "none").then(|| rule(&word)).transpose().map(Self)
+        match &*text.to_ascii_lowercase() {
+            "none" => Ok(Self::NONE),
+            "any" => Ok(Self::ANY),
+            word => rule(word).map(Some).map(Self),
+        }
     }
 }
 
@@ -170,7 +219,11 @@ fn rule(word: &str) -> Result<Rule, ReachError> {
         Some((network, ports)) if !network.contains(':') => (network, Some(ports)),
         _ => (target, None),
     };
-    let prefix = prefix(network)?;
+    let target = match network.strip_prefix('@') {
+        Some(name) => Target::Group(name.parse()?),
+        None if network == "internet" => Target::Internet,
+        None => Target::Prefix(prefix(network)?),
+    };
     let scope = match (protocol, ports) {
         (None, None) => Scope::Everything,
         (Some("icmp"), None) => Scope::Icmp,
@@ -179,7 +232,7 @@ fn rule(word: &str) -> Result<Rule, ReachError> {
         (Some(_), None) => return Err(ReachError::ProtocolWithoutPort),
         (_, Some(_)) => return Err(ReachError::PortWithoutProtocol),
     };
-    Ok(Rule { prefix, scope })
+    Ok(Rule { target, scope })
 }
 
 /// Takes the length inside the brackets or after them.
@@ -199,6 +252,12 @@ fn prefix(text: &str) -> Result<IpNet, ReachError> {
     (prefix == prefix.trunc()).then_some(prefix).ok_or(ReachError::HostBits)
 }
 
+impl From<u16> for Ports {
+    fn from(port: u16) -> Self {
+        Self { first: port, last: port }
+    }
+}
+
 impl FromStr for Ports {
     type Err = ReachError;
 
@@ -213,17 +272,23 @@ impl FromStr for Ports {
 
 impl fmt::Display for Reach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(Rule { prefix, scope }) = self.0 else { return f.write_str("none") };
+        let Some(Rule { target, scope }) = self.0 else { return f.write_str("none") };
+        match (target, scope) {
+            (Target::Prefix(IpNet::V6(prefix)), Scope::Tcp(_) | Scope::Udp(_)) => {
+                write!(f, "[{prefix}]")
+            }
+            (Target::Prefix(prefix), _) => write!(f, "{prefix}"),
+            (Target::Group(name), _) => write!(f, "@{name}"),
+            (Target::Internet, _) => f.write_str("internet"),
+            (Target::Anywhere, _) => f.write_str("any"),
+        }?;
         let (ports, protocol) = match scope {
-            Scope::Everything => return prefix.fmt(f),
-            Scope::Icmp => return write!(f, "{prefix}/icmp"),
+            Scope::Everything => return Ok(()),
+            Scope::Icmp => return f.write_str("/icmp"),
             Scope::Tcp(ports) => (ports, "tcp"),
             Scope::Udp(ports) => (ports, "udp"),
         };
-        match prefix {
-            IpNet::V4(_) => write!(f, "{prefix}:{}", ports.first)?,
-            IpNet::V6(_) => write!(f, "[{prefix}]:{}", ports.first)?,
-        }
+        write!(f, ":{}", ports.first)?;
         if ports.last != ports.first {
             write!(f, "-{}", ports.last)?;
         }

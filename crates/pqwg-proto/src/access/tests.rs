@@ -454,3 +454,138 @@ fn the_filter_agrees_with_a_simple_model() {
     }
     assert!(outcomes.iter().all(|&count| count > 5000), "{outcomes:?}");
 }
+
+#[test]
+fn the_internet_is_the_public_addresses() {
+    let filter = &mut filter("internet:443/tcp");
+    let public =
+        "1.1.1.1 9.255.255.255 11.0.0.0 100.63.0.1 100.128.0.1 172.32.0.1 223.0.0.1 2001:db8::1";
+    let others = "0.0.0.1 10.0.0.1 100.64.0.1 127.0.0.1 169.254.0.1 172.31.0.1 192.168.0.1 224.0.0.1 \
+                  255.255.255.255 ::1 ::ffff:10.0.0.1 64:ff9b::a00:1 fd00::1 fe80::1 ff02::1";
+    for (addresses, is_allowed) in [(public, true), (others, false)] {
+        for to in addresses.split(' ') {
+            let from = (if to.contains(':') { "fd09::2" } else { PEER }, 50_000);
+            assert_eq!(admits(filter, &tcp(from, (to, 443), SYN)), is_allowed, "{to}");
+            assert!(!admits(filter, &tcp(from, (to, 22), SYN)));
+        }
+    }
+    let [one, other] = ["internet", "10.0.0.0/7:22/tcp"].map(|rule| [rule.parse().unwrap()]);
+    assert_eq!(Reach::common(&one, &other), ["11.0.0.0/8:22/tcp".parse().unwrap()]);
+}
+
+#[test]
+fn a_peer_is_told_of_fifty_denials_a_second_and_of_none_for_an_odd_packet() {
+    let (filter, packet) = (&mut filter("none"), tcp((PEER, 50_000), (HOST, 22), SYN));
+    let mut told = |now, packet: &[u8]| {
+        let mut is_told =
+            || !admits_at(filter, now, packet) && filter.refusal(now, || Some(())).is_some();
+        (0..200).filter(|_| is_told()).count()
+    };
+    assert_eq!([NOW, NOW, later(1)].map(|now| told(now, &packet)), [50, 0, 50]);
+    assert_eq!(told(later(2), &packet[..24]), 0);
+}
+
+/// Each target, and the addresses among `PLACES` in it. Peers 1 and 2 are in a, and 2 and 3 in b.
+const TARGETS: [(&str, &[usize]); 8] = [
+    ("10.7.0.0/24", &[0, 1, 2, 3]),
+    ("10.7.0.2", &[1]),
+    ("0.0.0.0/0", &[0, 1, 2, 3, 4, 5]),
+    ("[fd07::/64]", &[6]),
+    ("internet", &[5, 7]),
+    ("@a", &[0, 1]),
+    ("@B", &[1, 2, 6]),
+    ("@all", &[0, 1, 2, 6]),
+];
+const PLACES: [&str; 8] = [
+    "10.7.0.1",
+    "10.7.0.2",
+    "10.7.0.3",
+    "10.7.0.4",
+    "192.168.2.1",
+    "9.9.9.9",
+    "[fd07::3]",
+    "[2001:db8::1]",
+];
+/// Each scope, and which of `SERVICES` are in it.
+const SCOPES: [(&str, &[usize]); 5] = [
+    ("", &[0, 1, 2, 3]),
+    (":22/tcp", &[0]),
+    (":20-443/tcp", &[0, 1]),
+    (":22/udp", &[2]),
+    ("/icmp", &[3]),
+];
+const SERVICES: [&str; 4] = [":22/tcp", ":443/tcp", ":22/udp", "/icmp"];
+
+fn opens(rules: Option<&MayReach>, place: usize, service: usize) -> bool {
+    let to = PLACES[place].trim_matches(['[', ']']);
+    let (from, echo) = if to.contains(':') { ("fd09::2", 128) } else { (PEER, 8) };
+    let packet = match service {
+        0 | 1 => tcp((from, 50_000), (to, [22, 443][service]), SYN),
+        2 => udp((from, 50_000), (to, 22)),
+        _ => icmp(from, to, echo, &[]),
+    };
+    let mut filter = Filter::new(Duration::ZERO);
+    filter.set_rules(rules);
+    admits(&mut filter, &packet)
+}
+
+#[test]
+fn who_reaches_what_is_the_same_by_the_filter_by_asking_and_in_plain_rules() {
+    let names = |list: &str| list.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    let nets = |list: &str| list.split(' ').map(|it| it.parse().unwrap()).collect();
+    let peers: [(Vec<GroupName>, Vec<ipnet::IpNet>); 3] = [
+        (names("a"), nets("10.7.0.1/32")),
+        (names("a b"), nets("10.7.0.2/32 192.168.2.0/24")),
+        (names("b"), nets("10.7.0.3/32 fd07::3/128")),
+    ];
+    let (mut random, mut outcomes) = (fastrand::Rng::with_seed(7), [0; 2]);
+    for _ in 0..300 {
+        // The peer's own rules, and those of a, b and all.
+        let lists = [(); 4].map(|()| {
+            Vec::from_iter((0..random.usize(..3)).map(|_| (random.usize(..8), random.usize(..5))))
+        });
+        let [own, a, b, all] = lists.each_ref().map(|list| -> Vec<Reach> {
+            let text =
+                |&(target, scope): &(usize, usize)| [TARGETS[target].0, SCOPES[scope].0].concat();
+            list.iter().map(|rule| text(rule).parse().unwrap()).collect()
+        });
+        let groups = [("a", a), ("b", b), ("all", all)]
+            .map(|(name, rules)| Group { name: name.parse().unwrap(), may_reach: rules.into() });
+        assert!(groups.iter().all(|group| group.to_string().parse().as_ref() == Ok(group)));
+        let members = peers.iter().map(|(groups, prefixes)| (&own[..], &groups[..], prefixes));
+        let who = random.usize(..3);
+        let rules = Policy::new(&groups).with_members(members).may_reach(&own, &peers[who].0);
+        let holding = [true, who < 2, who > 0, true];
+        let held: Vec<_> =
+            lists.iter().zip(holding).filter(|it| it.1).flat_map(|it| it.0).collect();
+        assert_eq!(rules.is_none(), held.is_empty());
+        let Some(rules) = rules else { continue };
+
+        let plain = MayReach::new(&rules.plain()).unwrap();
+        let cut = MayReach::new(&rules.within(&peers[1].1)).unwrap();
+        let mut reaches_second = false;
+        for (place, address) in PLACES.iter().enumerate() {
+            let mut reaches_any = false;
+            for (service, suffix) in SERVICES.iter().enumerate() {
+                let expected = held.iter().any(|&&(target, scope)| {
+                    TARGETS[target].1.contains(&place) && SCOPES[scope].1.contains(&service)
+                });
+                let (asked, is_second) = (format!("{address}{suffix}"), [1, 4].contains(&place));
+                assert_eq!(opens(Some(&rules), place, service), expected, "{asked} {rules:?}");
+                assert_eq!(rules.reaches(asked.parse().unwrap()), expected, "{asked} {rules:?}");
+                assert_eq!(opens(Some(&plain), place, service), expected, "{asked} {plain:?}");
+                assert_eq!(
+                    opens(Some(&cut), place, service),
+                    expected && is_second,
+                    "{asked} {cut:?}"
+                );
+                reaches_any |= expected;
+                reaches_second |= expected && is_second;
+                outcomes[usize::from(expected)] += 1;
+            }
+            assert_eq!(rules.reaches(address.parse().unwrap()), reaches_any);
+        }
+        assert_eq!(rules.overlaps(&peers[1].1), reaches_second);
+    }
+    assert!(outcomes.iter().all(|&count| count > 1000), "{outcomes:?}");
+}

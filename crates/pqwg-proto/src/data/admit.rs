@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 
 use super::commit::Payload;
+use super::icmp::Complaint;
 use super::receive::{Reception, Run};
 use super::{Received, Shared, ecn};
 use crate::DropReason;
 use crate::access::Verdict;
 use crate::ip::IpPacket;
 use crate::notes::Kind;
+use crate::queues::{Cargo, FlowId};
 
 impl Reception<'_> {
     /// Each step takes locks of its own, so call this with none held.
@@ -64,17 +66,22 @@ impl Reception<'_> {
 
     /// Comes after the replay window, so that a replay neither counts as a denial nor keeps a flow open.
     fn keep_allowed(&self, run: &Run, packets: &mut Vec<Received>, first: usize) {
+        let (now, mut refusals) = (self.now.monotonic, Vec::new());
         run.peer.limits.with_filter(|filter| {
             let is_denied = |packet: &mut Received| {
                 let is_peers = |address| run.owns(self.shared, address);
-                let verdict =
-                    filter.receives(self.now.monotonic, packet.bytes(self.buffer), is_peers);
+                let verdict = filter.receives(now, packet.bytes(self.buffer), is_peers);
                 self.shared
                     .drops
                     .add(DropReason::Denied, (!matches!(verdict, Verdict::Pass)).into());
                 match verdict {
                     Verdict::Pass => false,
-                    Verdict::Deny => true,
+                    Verdict::Deny => {
+                        let error =
+                            || Complaint::Prohibited.error(packet.bytes(self.buffer), || true);
+                        refusals.extend(filter.refusal(now, error));
+                        true
+                    }
                     Verdict::Ask(question) => {
                         *packet = Received::owned(run.peer.id, question);
                         false
@@ -83,6 +90,10 @@ impl Reception<'_> {
             };
             packets.extract_if(first.., is_denied).for_each(drop);
         });
+        for error in refusals {
+            let (flow, cargo) = (FlowId::of_packet(&error), Cargo::Packet(error));
+            self.shared.to_peers.push(now, &run.peer, flow, [cargo], &self.shared.drops);
+        }
     }
 }
 

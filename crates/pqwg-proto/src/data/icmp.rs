@@ -1,4 +1,4 @@
-//! ICMP errors for the senders of packets that the tunnel cannot carry as they are.
+//! ICMP errors for the senders of packets that the tunnel cannot or may not carry.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
@@ -21,6 +21,7 @@ const BURST: Duration = COST.saturating_mul(50);
 #[derive(Clone, Copy)]
 pub(super) enum Complaint {
     Unreachable,
+    Prohibited,
     TooBig { mtu: usize },
 }
 
@@ -31,31 +32,38 @@ pub(super) struct Icmp {
     too_big: Mutex<Moment>,
 }
 
-impl Icmp {
-    /// The error about `packet`, unless none may be sent or too many have been.
+impl Complaint {
+    /// The error about `packet`, unless none may be sent or `is_in_rate` says no.
     ///
     /// It comes from the packet's destination: the one address known to be routed into the tunnel.
-    pub(super) fn error(&self, now: Moment, about: Complaint, packet: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn error(self, packet: &[u8], is_in_rate: impl FnOnce() -> bool) -> Option<Vec<u8>> {
         let ip = IpPacket::parse(packet).ok()?;
         let (header, protocol, room) = match (ip.destination, ip.source) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                (header_v4(about, from, to, packet)?, ICMP, MIN_MTU_V4 - 20)
+                (header_v4(self, from, to, packet)?, ICMP, MIN_MTU_V4 - 20)
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
-                (header_v6(about, from, to, packet)?, ICMP_V6, MIN_MTU_V6 - 40)
+                (header_v6(self, from, to, packet)?, ICMP_V6, MIN_MTU_V6 - 40)
             }
             _ => return None,
         };
-        self.allow(now, about).then(|| {
+        is_in_rate().then(|| {
             let quote = &packet[..packet.len().min(room - ICMP_HEADER_LEN)];
             let rest = [&header[4..], quote].concat();
             ip::build(ip.destination, ip.source, protocol, &header[..2], &rest)
         })?
     }
+}
+
+impl Icmp {
+    /// The error about a packet from our side, unless none may be sent or too many have been.
+    pub(super) fn error(&self, now: Moment, about: Complaint, packet: &[u8]) -> Option<Vec<u8>> {
+        about.error(packet, || self.allow(now, about))
+    }
 
     fn allow(&self, now: Moment, about: Complaint) -> bool {
         let mut paid_up = match about {
-            Complaint::Unreachable => self.unreachable.lock(),
+            Complaint::Unreachable | Complaint::Prohibited => self.unreachable.lock(),
             Complaint::TooBig { .. } => self.too_big.lock(),
         };
         let next = now.max(*paid_up) + COST;
@@ -80,6 +88,7 @@ fn header_v4(about: Complaint, from: Ipv4Addr, to: Ipv4Addr, packet: &[u8]) -> O
     }
     match about {
         Complaint::Unreachable => Some([3, 1, 0, 0, 0, 0, 0, 0]),
+        Complaint::Prohibited => Some([3, 13, 0, 0, 0, 0, 0, 0]),
         Complaint::TooBig { mtu } => {
             let [high, low] = u16::try_from(mtu).ok()?.to_be_bytes();
             let may_fragment = fragment & 0x4000 == 0;
@@ -96,6 +105,7 @@ fn header_v6(about: Complaint, from: Ipv6Addr, to: Ipv6Addr, packet: &[u8]) -> O
     }
     match about {
         Complaint::Unreachable => Some([1, 3, 0, 0, 0, 0, 0, 0]),
+        Complaint::Prohibited => Some([1, 1, 0, 0, 0, 0, 0, 0]),
         Complaint::TooBig { mtu } => {
             let mtu = mtu.max(MIN_MTU_V6);
             let [high, low] = u16::try_from(mtu).ok()?.to_be_bytes();

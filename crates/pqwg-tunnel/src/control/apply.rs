@@ -52,6 +52,9 @@ impl Control {
         let (key, previous) = (new.private_key.as_ref(), new.previous_private_key.as_ref());
         self.device.set_private_keys(now, key, previous);
         self.device.set_classic_private_key(now, new.classic_private_key.as_ref());
+        if plan.outdates(&self.policy) {
+            self.renew_policy(now, &plan);
+        }
         plan.staying().for_each(|(new, peer)| self.set_peer(now, new.clone(), peer, &withdrawals));
         plan.prefixes.iter().for_each(|it| self.device.set_allowed_ip(it.prefix, it.to));
         for id in plan.removed().map(|peer| peer.fingerprint) {
@@ -64,6 +67,18 @@ impl Control {
         probed.into_iter().for_each(|peer| self.device.probe(now, peer));
         self.log_port();
         Ok(withdrawals)
+    }
+
+    /// A change to a group or its members also concerns the peers that `plan` does not name.
+    fn renew_policy(&mut self, now: Now, plan: &Plan) {
+        self.policy = self.state.policy();
+        for (_, peer) in self.peers.iter_mut().filter(|(id, _)| !plan.peers.contains_key(id)) {
+            let rules = self.policy.may_reach(&peer.configured.may_reach, &peer.configured.groups);
+            if peer.may_reach != rules {
+                peer.may_reach = rules;
+                peer.update(&mut self.device, now);
+            }
+        }
     }
 
     /// `wg` hands back the address that it was shown. That must not take the place of the host name,
@@ -155,8 +170,9 @@ impl Control {
             self.device.restart_peer(now, id);
             self.set_websockets(id, &[]);
         }
-        let mut peer =
-            Box::new(Peer { configured, paths: PeerPaths::default(), psk_feed: None, exporter });
+        let may_reach = self.policy.may_reach(&configured.may_reach, &configured.groups);
+        let paths = PeerPaths::default();
+        let mut peer = Box::new(Peer { configured, may_reach, paths, psk_feed: None, exporter });
         let mut former_endpoint = Some(Vec::new());
         if let Some(old) = old.filter(|_| !plan.is_replaced) {
             let endpoint = old.configured.endpoint.as_ref();

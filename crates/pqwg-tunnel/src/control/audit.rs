@@ -1,6 +1,7 @@
 //! Records in the log which peers come, change and go. It names settings, and never their values.
 
 use pqwg_config::change::{Change, Difference, Plan};
+use pqwg_config::config::Key;
 
 /// More changes than this in one request are only counted, or a large config would flood the log.
 const MAX_LINES: usize = 1000;
@@ -10,6 +11,9 @@ pub(super) fn log(plan: &Plan) {
         return;
     }
     let mut all = plan.differences();
+    if all.iter().any(|it| it.peer.is_none() && it.change.sets(Key::Groups)) {
+        log::info!("groups: changed");
+    }
     all.retain(|it| it.peer.is_some());
     if all.len() > MAX_LINES {
         let count = |change| all.iter().filter(|it| it.change == change).count();

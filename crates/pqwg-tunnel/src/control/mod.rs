@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use pqwg_config::change::State;
 use pqwg_log::Limiter;
-use pqwg_proto::{Device, Fingerprint, Outcome, Output, Path};
+use pqwg_proto::{Device, Fingerprint, Outcome, Output, Path, Policy};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
@@ -50,6 +50,7 @@ const TURN: usize = 128;
 pub(crate) struct Control {
     device: Device,
     state: State,
+    policy: Policy,
     peers: BTreeMap<Fingerprint, Box<Peer>>,
     /// For each peer with a `Via`, the peer that it names.
     hubs: BTreeMap<Fingerprint, Fingerprint>,
@@ -131,6 +132,7 @@ impl Control {
         let control = Self {
             device,
             state,
+            policy: Policy::default(),
             peers: BTreeMap::new(),
             hubs: BTreeMap::new(),
             own_addresses: None,

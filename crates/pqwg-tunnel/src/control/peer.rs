@@ -11,6 +11,8 @@ use super::psk::PskFeed;
 
 pub(super) struct Peer {
     pub(super) configured: Arc<PeerSetup>,
+    /// Its own rules and its groups'.
+    pub(super) may_reach: Option<MayReach>,
     pub(super) paths: PeerPaths,
     pub(super) psk_feed: Option<PskFeed>,
     pub(super) exporter: Option<Exporter>,
@@ -39,9 +41,7 @@ impl Peer {
         settings.check_timestamp = self.configured.check_timestamp;
         settings.rekey_after = self.configured.rekey_after;
         settings.relay = self.configured.relay;
-        // The rules were checked when they were set. Were they wrong, nothing would be allowed.
-        let rules = Some(&self.configured.may_reach).filter(|rules| !rules.is_empty());
-        settings.may_reach = rules.map(|rules| MayReach::new(rules).unwrap_or_default());
+        settings.may_reach.clone_from(&self.may_reach);
         settings.expires = self.configured.expires.map(Expires::unix);
         settings.rate_limit = self.configured.rate_limit.map(Rate::bits_per_second);
         settings.exports = self.exporter.is_some();

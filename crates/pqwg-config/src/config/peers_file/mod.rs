@@ -7,7 +7,7 @@ mod tests;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use pqwg_proto::{IpNet, Reach};
+use pqwg_proto::{Fingerprint, IpNet, Reach};
 
 pub(super) use self::prefixes::is_private;
 use self::prefixes::{Kept, networks};
@@ -42,7 +42,9 @@ pub(super) fn add(
         own.clone().map(|(peer, index)| (peer.public_key.fingerprint(), index)).collect();
     let names: HashMap<_, _> =
         own.filter_map(|(peer, index)| Some((peer.name.clone()?, index))).collect();
+    let mut limits = HashMap::new();
     for mut peer in shared {
+        limits.insert(peer.public_key.fingerprint(), std::mem::take(&mut peer.may_reach));
         let (section, line) = (sections.get(&peer.public_key.fingerprint()).copied(), peer.line);
         let mut warn = |message| config.warn(Warning { path: path.into(), line, message });
         if peer
@@ -64,10 +66,12 @@ pub(super) fn add(
             Some(index) => merge(&mut config.peers[index], peer),
             None => {
                 (peer.is_shared, peer.from_peers_file) = (true, Some(true));
-                config.peers.push(peer);
+                config.add_shared(peer);
             }
         }
     }
+
+    impose(config, limits);
 
     if config.peers.len() > MAX_PEERS {
         return Err(Error::in_file(path, Cause::TooManyPeers));
@@ -78,11 +82,27 @@ pub(super) fn add(
     Ok(())
 }
 
-/// The config's word wins, but for limits, of which both hold.
-pub(super) fn merge(own: &mut PeerConfig, mut shared: PeerConfig) {
-    if !own.may_reach.is_empty() && !shared.may_reach.is_empty() {
-        own.may_reach = Reach::common(&own.may_reach, &shared.may_reach);
+/// Lets each peer reach only what both the config and the file's `limits` allow.
+pub(super) fn impose(config: &mut Config, mut limits: HashMap<Fingerprint, Vec<Reach>>) {
+    limits.retain(|_, rules| !rules.is_empty());
+    if limits.is_empty() {
+        return;
     }
+    // The daemon would add a group's rules to the file's, so it gets them as each peer's own.
+    let policy = config.policy();
+    config.interface.groups.iter_mut().for_each(|group| group.may_reach = Default::default());
+    for peer in config.peers.iter_mut().filter(|peer| !peer.is_dropped) {
+        let own = policy.may_reach(&peer.may_reach, &peer.groups).map(|rules| rules.plain());
+        peer.may_reach = match (own, limits.remove(&peer.public_key.fingerprint())) {
+            (Some(own), Some(shared)) => Reach::common(&own, &shared),
+            (own, shared) => own.or(shared).unwrap_or_default(),
+        };
+        peer.may_reach.truncate(Reach::MAX);
+    }
+}
+
+/// The config's word wins, but for limits, of which both hold. [`impose`] sees to `MayReach`.
+pub(super) fn merge(own: &mut PeerConfig, mut shared: PeerConfig) {
     own.expires = own.expires.into_iter().chain(shared.expires).min_by_key(|end| end.unix());
     own.rate_limit = own.rate_limit.into_iter().chain(shared.rate_limit).min();
     own.relay = own.relay.into_iter().chain(shared.relay).min();
