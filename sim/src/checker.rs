@@ -82,6 +82,7 @@ impl Checker {
                 Event::Trouble(_)
                 | Event::PathChanged
                 | Event::Rejected(_)
+                | Event::Letter(_)
                 | Event::Exported(_) => {}
             }
         }

@@ -69,6 +69,8 @@ pub enum Event {
     Rejected(Vec<u8>),
     /// It published this key.
     Exported(pqwg_proto::PresharedKey),
+    /// It gave its keeper this.
+    Letter(pqwg_proto::Letter),
 }
 
 /// Bytes after the IP header in a small packet: enough that its datagram is longer than a note's.
@@ -198,6 +200,13 @@ impl Network {
         let (now, this) = (self.now(host), &mut self.hosts[host]);
         this.allows_aes = allow;
         this.device.allow_aes(now, allow);
+        self.poll(host);
+    }
+
+    /// Gives a host what its keeper says.
+    pub fn post(&mut self, host: HostId, reply: pqwg_proto::Reply) {
+        let now = self.now(host);
+        self.hosts[host].device.post(now, reply);
         self.poll(host);
     }
 
@@ -356,9 +365,12 @@ impl Network {
             Output::PathChanged(_) => Event::PathChanged,
             Output::Searching(_)
             | Output::Expired(_)
+            | Output::Unvouched(_)
+            | Output::Holds(_)
             | Output::Readmitted(_)
             | Output::ClockJumped => return,
             Output::Exported(_, key) => Event::Exported(key),
+            Output::Letter(letter) => Event::Letter(letter),
             other => panic!("unknown output {other:?}"),
         };
         self.log.push((self.time, host, event));

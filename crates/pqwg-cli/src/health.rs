@@ -157,7 +157,8 @@ fn ask(client: &mut Client, peers: Vec<PeerStatus>, timeout: Duration) -> Result
 
 impl Check {
     fn is_open(&self) -> bool {
-        self.answer.is_none() && self.peer.problem != Some(Problem::Expired)
+        self.answer.is_none()
+            && !matches!(self.peer.problem, Some(Problem::Expired | Problem::Unvouched))
     }
 
     fn probe(&self) -> PeerChange {

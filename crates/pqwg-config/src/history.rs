@@ -6,6 +6,7 @@
 //! hello TIME
 //! seen PEER TIME OWN
 //! expired PEER TIME
+//! holds PEER EDITION
 //! ```
 //!
 //! Times are Unix seconds, and `PEER` and `OWN` fingerprints. Each line stands alone, so damage costs
@@ -19,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use nix::unistd::geteuid;
-use pqwg_proto::{Fingerprint, PeerHistory, PrivateKey, Protocol};
+use pqwg_proto::{Fingerprint, PeerHistory, PrivateKey, Protocol, Standing};
 
 use crate::{MAX_PEERS, Problem, Status};
 
@@ -38,8 +39,8 @@ pub struct History {
 }
 
 impl History {
-    /// More than the two longest lines for each peer.
-    pub const MAX_BYTES: usize = 256 * MAX_PEERS;
+    /// More than the three longest lines for each peer.
+    pub const MAX_BYTES: usize = 320 * MAX_PEERS;
 
     /// Where an interface's file is, if it has one. Interfaces of one name that have run folders of
     /// their own must not share it, so it follows `PQWG_RUN_DIR`.
@@ -89,6 +90,10 @@ impl History {
                 let expires = seconds(time)?;
                 self.peer(peer)?.expired = Some(expires);
             }
+            ["holds", peer, edition] => {
+                let edition = edition.parse().ok()?;
+                self.peer(peer)?.holds = Some(edition);
+            }
             _ => return None,
         }
         Some(())
@@ -116,6 +121,7 @@ impl History {
             if expires.is_some() && expires <= history.expired {
                 peer.problem = Some(Problem::Expired);
             }
+            peer.follower = history.holds.map(|_| Standing::Unknown);
             let Some((time, known_as)) = history.seen else { continue };
             let keys = own.entry(peer.protocol.name()).or_insert_with(|| match peer.protocol {
                 Protocol::PostQuantum(suite) => {
@@ -151,6 +157,9 @@ impl fmt::Display for History {
             if let Some(time) = history.expired {
                 writeln!(f, "expired {peer} {time}")?;
             }
+            if let Some(edition) = history.holds {
+                writeln!(f, "holds {peer} {edition}")?;
+            }
         }
         Ok(())
     }
@@ -166,6 +175,8 @@ mod tests {
     const VERSION_1: &str = "pqwg-state 1\nlatest 1800000300\nhello 1800000100\n\
         seen AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE= 1800000000 AgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgI=\n\
         expired AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE= 1800000200\n";
+    const HOLDS: &str =
+        "holds AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE= AwMDAwMDAwMDAwMDAwMDAw==\n";
 
     fn id(byte: u8) -> Fingerprint {
         Fingerprint::from_bytes([byte; 32])
@@ -173,8 +184,11 @@ mod tests {
 
     #[test]
     fn version_1_has_this_text() {
-        let history =
-            PeerHistory { seen: Some((1_800_000_000, id(2))), expired: Some(1_800_000_200) };
+        let history = PeerHistory {
+            seen: Some((1_800_000_000, id(2))),
+            expired: Some(1_800_000_200),
+            holds: None,
+        };
         let state = History {
             latest: 1_800_000_300,
             hello: 1_800_000_100,
@@ -185,9 +199,17 @@ mod tests {
     }
 
     #[test]
+    fn a_followers_edition_has_a_line_of_its_own() {
+        let text = [VERSION_1, HOLDS].concat();
+        let (state, is_damaged) = History::decode(&text);
+        assert_eq!(state.peers[&id(1)].holds, Some(pqwg_proto::Edition([3; 16])));
+        assert_eq!((state.to_string(), is_damaged), (text, false));
+    }
+
+    #[test]
     fn damage_costs_only_its_own_line_and_a_cut_number_is_never_believed() {
         let (state, is_damaged) = History::decode(&VERSION_1.replace("seen A", "seen \0"));
-        let history = PeerHistory { seen: None, expired: Some(1_800_000_200) };
+        let history = PeerHistory { seen: None, expired: Some(1_800_000_200), holds: None };
         assert_eq!((state.latest, state.peers[&id(1)], is_damaged), (1_800_000_300, history, true));
 
         let (state, is_damaged) = History::decode(&VERSION_1[..VERSION_1.len() - 3]);
@@ -207,7 +229,9 @@ mod tests {
         status.peers = (0..4).map(|peer| PeerStatus::new(id(peer), protocol)).collect();
         for (peer, key) in (0..).zip(&keys) {
             let own = key.public_key(Suite::default()).unwrap().fingerprint();
-            state.peers.insert(id(peer), PeerHistory { seen: Some((7, own)), expired: None });
+            state
+                .peers
+                .insert(id(peer), PeerHistory { seen: Some((7, own)), ..Default::default() });
         }
         state.fill(&mut status);
         let found =

@@ -83,6 +83,9 @@ pub enum Problem {
     /// The time in its `Expires` has come.
     #[error("expired: it is cut off until its Expires is moved or removed")]
     Expired,
+    /// It is a member of our server's mesh, and `FollowTimeout` has passed.
+    #[error("no word from the server within FollowTimeout: it is cut off until a profile comes")]
+    Unvouched,
 }
 
 impl PeerStatus {

@@ -56,7 +56,7 @@ reasons! {
     DeliveryFailed "delivery_failed" "packet that the interface refused",
     Denied "denied" "packet that its peer's MayReach does not allow",
     PeerExpired "peer_expired" "handshake or packet of a peer that has expired",
-    BadNote "bad_note" "note of unknown kind, or too short",
+    BadNote "bad_note" "note of unknown kind, too short, or out of place",
     TooManyNotes "too_many_notes" "note that came faster than it could be answered",
     BadPart "bad_part" "packet whose parts did not fit together",
     PartMissing "part_missing" "packet of which a part never came",

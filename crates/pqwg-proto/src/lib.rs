@@ -58,9 +58,10 @@ pub use keys::{
     ClassicPrivateKey, Fingerprint, KeyError, NetworkKey, NetworkSigner, Pin, PresharedKey,
     PrivateKey, PublicKey,
 };
+pub use notes::Standing;
 pub use paths::{Detour, Path, PathKind, Transmit, WebSocketId};
 pub use peer::Trouble;
-pub use post::{Edition, Letter, MAX_ANSWER, MAX_QUESTION, Reply};
+pub use post::{Edition, Letter, MAX_ANSWER, MAX_OPEN_QUESTIONS, MAX_QUESTION, Reply};
 #[doc(hidden)]
 pub use queues::{Backlog, Shedding};
 pub use session::Cipher;

@@ -13,6 +13,8 @@ use crate::{Fingerprint, KeyError};
 pub const MAX_QUESTION: usize = 1100;
 /// The most bytes in the server's answer.
 pub const MAX_ANSWER: usize = 8 << 20;
+/// The most questions that a tunnel leaves with its keeper at once. Each must get its answer.
+pub const MAX_OPEN_QUESTIONS: usize = 8;
 
 /// Names what one follower's profile says. It changes when that may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

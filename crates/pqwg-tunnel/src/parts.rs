@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::thread;
 
 use pqwg_config::History;
-use pqwg_proto::IpNet;
+use pqwg_proto::{IpNet, Letter};
 use tokio::io::Interest;
 use tokio::runtime::Runtime;
 
 use crate::control::{Chronicle, Control, Message};
-use crate::privileged::ExtraEntropy;
+use crate::privileged::{ExtraEntropy, Post};
 pub use crate::privileged::{InProcess, Pending, Privileged};
 pub use crate::sys::Framing;
 use crate::sys::{self, HostNews};
@@ -44,6 +44,7 @@ pub struct Parts {
     pub(crate) owns_sockets: bool,
     pub(crate) application: Option<data::Application>,
     pub(crate) entropy: Option<Arc<ExtraEntropy>>,
+    pub(crate) post: Option<Arc<Post>>,
     pub(crate) chronicle: Chronicle,
     pub(crate) privileged: Arc<dyn Privileged>,
 }
@@ -102,6 +103,7 @@ impl Parts {
             HostNews::new(name).inspect_err(warn).ok().map(Watch)
         });
         let entropy = embedder.entropy.as_deref().cloned();
+        let post = embedder.post.as_deref().cloned();
         let mut privileged = InProcess::default();
         privileged.embedder = embedder;
         let (privileged, owns_sockets) = (Arc::new(privileged), socket.is_none());
@@ -113,7 +115,7 @@ impl Parts {
         let options =
             Options { mtu, data_threads, handshake_threads: cores.min(4), offload, allow_classic };
         let parts = Self::new(tun.queues, tun.framing, sockets, options, privileged);
-        Ok(Self { name: tun.name, watch, owns_sockets, application, entropy, ..parts })
+        Ok(Self { name: tun.name, watch, owns_sockets, application, entropy, post, ..parts })
     }
 
     /// Puts together what [`Self::open`] gave another process.
@@ -135,6 +137,7 @@ impl Parts {
             owns_sockets: true,
             application,
             entropy: None,
+            post: None,
             chronicle: Chronicle::default(),
             privileged,
         }
@@ -143,6 +146,11 @@ impl Parts {
     /// Starts from `history`, and calls `save` when more has happened that should outlast a restart.
     pub fn keep_history(&mut self, history: History, save: impl Fn(&History) + Send + 'static) {
         self.chronicle = Chronicle::new(history, Box::new(save));
+    }
+
+    /// As [`Builder::post`].
+    pub fn post(&mut self, deliver: impl Fn(Letter) + Send + Sync + 'static) {
+        self.post = Some(Arc::new(deliver));
     }
 
     /// Starts the threads. From here on the tunnel opens nothing but through its [`Privileged`].

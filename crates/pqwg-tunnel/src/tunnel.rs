@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
 use pqwg_config::{Request, Status};
+use pqwg_proto::{Letter, Reply};
 
 use crate::Error;
 use crate::control::{Handle, Message};
@@ -76,6 +77,13 @@ impl Builder {
     /// the system's bytes, so it cannot weaken them.
     pub fn entropy(mut self, extra: impl Fn() -> [u8; 32] + Send + Sync + 'static) -> Self {
         self.embedder.entropy = Some(AssertUnwindSafe(Arc::new(extra)));
+        self
+    }
+
+    /// Has `deliver` pass each letter to the keeper, which replies by [`Tunnel::post`]. Only a tunnel that
+    /// follows a server, or is followed, has any. `deliver` must not block, nor wait for the tunnel.
+    pub fn post(mut self, deliver: impl Fn(Letter) + Send + Sync + 'static) -> Self {
+        self.embedder.post = Some(AssertUnwindSafe(Arc::new(deliver)));
         self
     }
 
@@ -160,6 +168,11 @@ impl Tunnel {
     /// Takes a snapshot. Blocks until that is done.
     pub fn status(&self) -> Result<Status, Error> {
         self.call(Message::Status)
+    }
+
+    /// Gives it a reply of the keeper's, and does not wait. See [`Builder::post`].
+    pub fn post(&self, reply: Reply) {
+        self.handle.send(Message::Post(reply));
     }
 
     /// Tells it of a change on the host. A tunnel on a TUN device learns of these by itself.

@@ -2,16 +2,19 @@
 
 mod admission;
 mod battery;
+mod carrying;
 mod clocks;
 mod confirmation;
 mod exports;
 mod floods;
+mod gate;
 mod joining;
 mod keys;
 mod limits;
 mod notes;
 mod path_size;
 mod paths;
+mod profiles;
 mod queues;
 mod recovery;
 mod relay;

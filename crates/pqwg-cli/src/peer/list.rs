@@ -14,8 +14,17 @@ use crate::editing::running_status;
 use crate::target::Target;
 use crate::{host, output, show};
 
-const HEADINGS: [&str; 8] =
-    ["NAME", "ALLOWED IPS", "SUITE", "GROUPS", "MAY REACH", "EXPIRES", "LATEST HANDSHAKE", "NOTE"];
+const HEADINGS: [&str; 9] = [
+    "NAME",
+    "ALLOWED IPS",
+    "SUITE",
+    "GROUPS",
+    "MAY REACH",
+    "EXPIRES",
+    "LATEST HANDSHAKE",
+    "PROFILE",
+    "NOTE",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -160,7 +169,7 @@ impl Entry {
         object
     }
 
-    fn row(&self, now: Duration) -> [String; 8] {
+    fn row(&self, now: Duration) -> [String; 9] {
         let peer = &self.peer;
         let ago = |then: Duration| match now.saturating_sub(then).as_secs() {
             0 => "now".into(),
@@ -193,6 +202,7 @@ impl Entry {
             handshake
                 .or((self.is_running == Some(true)).then(|| "never".into()))
                 .unwrap_or_default(),
+            peer.follower.map(|it| it.to_string()).unwrap_or_default(),
             note.into(),
         ]
     }

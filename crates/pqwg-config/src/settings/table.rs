@@ -20,7 +20,7 @@ pub(crate) use std::path::PathBuf;
 
 pub(crate) use pqwg_proto::{
     Cipher, ClassicPrivateKey, Edition, Fingerprint, Group, GroupName, IpNet, NetworkKey, Pin,
-    PresharedKey, PrivateKey, Protocol, PublicKey, Reach, RekeyAfter,
+    PresharedKey, PrivateKey, Protocol, PublicKey, Reach, RekeyAfter, Standing,
 };
 
 use super::form::*;
@@ -241,6 +241,10 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [] uses_current_key: One<bool> = BOOLEAN;
         /// Unix time of its latest handshake, though that was before a restart.
         [] last_seen: Optional<u64> = state().json_literal();
+        /// If it follows us, whether its profile is `current` or `behind`, or `unknown` if we publish none for it.
+        [] follower: Optional<Standing> = state::<Standing>().shown("follower");
+        /// If we follow it, the same of our own profile. That is `unknown` until it has told us.
+        [] profile: Optional<Standing> = state::<Standing>().shown("our profile");
         /// Packets from it that `may_reach` has kept out.
         [] denied_packets: One<u64> = state().json_literal().shown("denied packets");
         /// Where the latest of those was going.

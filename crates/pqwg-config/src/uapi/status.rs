@@ -165,6 +165,7 @@ impl Problem {
             Self::Unreachable(_) => "unreachable",
             Self::NoEndpoint => "no_endpoint",
             Self::Expired => "expired",
+            Self::Unvouched => "unvouched",
         }
     }
 }
@@ -192,6 +193,7 @@ fn decode_problem(text: &str) -> Option<Problem> {
         Problem::Unreachable(detail.into()),
         Problem::NoEndpoint,
         Problem::Expired,
+        Problem::Unvouched,
     ]
     .into_iter()
     .find(|problem| problem.name() == name)

@@ -19,7 +19,7 @@ use super::confinement::Safeguard;
 /// The most bytes in a message. Longer texts are cut to fit.
 pub const MAX_MESSAGE: usize = 4096;
 const MAX_TEXT: usize = 2048;
-/// The most bytes of a state file in one message.
+/// The most bytes of a state file, letter or reply in one message.
 pub(super) const MAX_PIECE: usize = MAX_MESSAGE - 1;
 
 /// Stands for an errand that the operator's settings call for. It means nothing by itself.
@@ -41,6 +41,8 @@ pub enum Report {
     Forbidden(u32),
     /// A piece of a new state file. An empty one ends it.
     History(Vec<u8>),
+    /// A piece of a letter for the keeper.
+    Letter(Vec<u8>),
 }
 
 /// All that the supervisor says.
@@ -53,6 +55,8 @@ pub(super) enum Order {
     Serve,
     /// How an errand went. It carries the sockets that were opened.
     Answer(Ticket, io::Result<SecretBuffer>),
+    /// A piece of a reply of the keeper's.
+    Reply(Vec<u8>),
     Notify(Event),
     Stop,
 }
@@ -90,6 +94,7 @@ impl Report {
             }
             Self::Forbidden(call) => Writer::new(Self::FORBIDDEN).put(call.to_le_bytes()).frame(),
             Self::History(piece) => Writer::new(5).put(piece).frame(),
+            Self::Letter(piece) => Writer::new(6).put(piece).frame(),
         }
     }
 
@@ -112,7 +117,8 @@ impl Report {
                 PresharedKey::from_bytes(fields.take()?),
             ),
             Self::FORBIDDEN => Self::Forbidden(fields.number()?),
-            5 => Self::History(std::mem::take(&mut fields.0).into()),
+            5 => Self::History(fields.rest(MAX_PIECE)?),
+            6 => Self::Letter(fields.rest(MAX_PIECE)?),
             _ => return Err(Malformed),
         };
         fields.0.is_empty().then_some(report).ok_or(Malformed)
@@ -153,6 +159,7 @@ impl Order {
             Self::Stop => Writer::new(6),
             Self::History(piece) => Writer::new(7).put(piece),
             Self::Notify(Event::Restored) => Writer::new(8),
+            Self::Reply(piece) => Writer::new(9).put(piece),
         }
         .frame()
     }
@@ -180,6 +187,7 @@ impl Order {
             6 => Self::Stop,
             7 => Self::History(fields.0.into()),
             8 => Self::Notify(Event::Restored),
+            9 => Self::Reply(fields.0.into()),
             _ => return Err(Malformed),
         })
     }
@@ -238,16 +246,21 @@ impl Writer {
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl Reader<'_> {
-    fn take<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let (field, rest) = self.0.split_first_chunk().ok_or(Malformed)?;
         self.0 = rest;
         Ok(*field)
     }
 
-    fn byte(&mut self) -> Result<u8, Malformed> {
+    /// All that is left, unless that is more than `limit`.
+    pub(super) fn rest(&mut self, limit: usize) -> Result<Vec<u8>, Malformed> {
+        (self.0.len() <= limit).then(|| std::mem::take(&mut self.0).into()).ok_or(Malformed)
+    }
+
+    pub(super) fn byte(&mut self) -> Result<u8, Malformed> {
         self.take().map(u8::from_le_bytes)
     }
 
@@ -312,7 +325,7 @@ mod tests {
     fn a_report_that_is_cut_padded_oversized_or_could_forge_a_log_line_is_refused() {
         let messages: [&[u8]; 7] = [
             b"",
-            b"\x09",
+            b"\x63",
             b"\x02\x01",
             b"\x03abcde",
             b"\x01\x00a",

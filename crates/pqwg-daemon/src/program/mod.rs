@@ -15,6 +15,7 @@ mod errand;
 mod foreground;
 mod keeper;
 mod logger;
+mod post;
 mod socket;
 mod supervisor;
 mod worker;
@@ -45,6 +46,7 @@ use crate::sys;
 pub mod testing {
     pub use super::channel::{Report, Ticket, message_len};
     pub use super::errand::Errand;
+    pub use super::post::{Pieces, cut_letter};
     pub use super::supervisor::{Grants, Proposal, StatusCheck};
 }
 

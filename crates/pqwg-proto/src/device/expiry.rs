@@ -26,7 +26,9 @@ impl Device {
     /// The data plane refuses an expired peer's packets by itself. This erases its keys, and says so.
     pub(super) fn follow_expiry(&mut self, now: Now, id: PeerId) {
         let Some(state) = self.peers.get_mut(&id) else { return };
-        let expires = state.settings.expires;
+        // Rule K8: a member's time is also up when our server's word for it is.
+        let vouched_until = self.vouches_until.filter(|_| state.settings.is_vouched);
+        let expires = state.settings.expires.into_iter().chain(vouched_until).min();
         let lapse = expires.map(|at| at.as_secs()).and_then(|expires| {
             let standing = state.lapse.filter(|lapse| expires <= lapse.expires);
             let noticed = standing.map_or(Some(now.monotonic), |lapse| lapse.noticed);
@@ -38,6 +40,8 @@ impl Device {
         state.expires_at = left.map(|left| now.monotonic + left.min(LONGEST_WAIT));
 
         state.lapse = lapse;
+        let is_own = |at: Duration| Some(at) == expires || at <= now.unix;
+        state.is_unvouched = lapse.is_some() && !state.settings.expires.is_some_and(is_own);
         if std::mem::replace(&mut state.has_expired, lapse.is_some()) == lapse.is_some() {
             return;
         }
@@ -45,7 +49,8 @@ impl Device {
         self.pair(id);
         if let Some(state) = self.peers.get(&id).filter(|state| state.has_expired) {
             state.erase_sessions(self.shared());
-            self.outputs.push_back(Output::Expired(peer));
+            let output = if state.is_unvouched { Output::Unvouched } else { Output::Expired };
+            self.outputs.push_back(output(peer));
         } else {
             self.outputs.push_back(Output::Readmitted(peer));
         }

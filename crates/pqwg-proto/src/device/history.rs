@@ -3,9 +3,9 @@
 use super::Device;
 use super::expiry::Lapse;
 use super::peers::PeerState;
-use crate::Fingerprint;
-use crate::peer::Connection;
+use crate::peer::{Connection, Follower};
 use crate::time::Timestamp;
+use crate::{Edition, Fingerprint};
 
 /// Of peers that are not configured now. Only the caller adds any.
 const MAX_ABSENT: usize = 65_536;
@@ -17,6 +17,8 @@ pub struct PeerHistory {
     pub seen: Option<(u64, Fingerprint)>,
     /// An expiry up to this Unix time has passed, whatever the clock says.
     pub expired: Option<u64>,
+    /// If it follows us, the edition that it last said that it holds.
+    pub holds: Option<Edition>,
 }
 
 impl Device {
@@ -62,11 +64,16 @@ impl Device {
         state.lapse = history.expired.map(|expires| Lapse { expires, noticed: None });
         let mut connection = state.peer.connection.lock();
         (connection.seen, connection.known_as) = (history.seen, history.seen.map(|(_, own)| own));
+        connection.follower = history.holds.map(Follower::recalling);
     }
 }
 
 impl PeerState {
     pub(super) fn history(&self, connection: &Connection) -> PeerHistory {
-        PeerHistory { seen: connection.seen, expired: self.lapse.map(|it| it.expires) }
+        PeerHistory {
+            seen: connection.seen,
+            expired: self.lapse.map(|it| it.expires),
+            holds: connection.held_edition(),
+        }
     }
 }

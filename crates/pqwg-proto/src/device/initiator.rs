@@ -29,6 +29,8 @@ impl Device {
         let state = self.peers.get_mut(&id)?;
         state.initiation_queued = false;
         state.retries.as_ref().filter(|retries| matches!(retries.attempt, Attempt::Queued))?;
+        self.passes_gate(now, id).then_some(())?;
+        let state = self.peers.get_mut(&id)?;
         state.choose_pairing();
         let ticket = Ticket { peer: id, pairing: state.pairing.clone()?, index };
         state.retries.as_mut()?.attempt = Attempt::Computing(index);

@@ -3,6 +3,7 @@
 mod admission;
 mod confirmation;
 mod expiry;
+mod gate;
 mod history;
 mod initiator;
 mod jobs;
@@ -14,6 +15,7 @@ mod own_keys;
 mod pairings;
 mod paths;
 mod peers;
+mod profiles;
 mod queue;
 mod responder;
 mod retries;
@@ -30,10 +32,12 @@ pub use history::PeerHistory;
 pub use jobs::{Job, Outcome};
 pub use peers::{PeerInfo, PeerSettings, Psk};
 
+use self::gate::Gate;
 use self::jumps::Jump;
 use self::kept::KeptResponses;
 use self::own_keys::OwnKeys;
 use self::peers::PeerState;
+use self::profiles::Desk;
 use self::queue::TaskQueue;
 use crate::cookie::CookieIssuer;
 use crate::data::Shared;
@@ -70,6 +74,13 @@ pub struct Device {
     hellos_after: Timestamp,
     jump: Option<Jump>,
 
+    desk: Desk,
+    followed: Option<PeerId>,
+    last_question: Option<u32>,
+    /// That of the peer that we follow, or last followed.
+    vouches_until: Option<Duration>,
+    gate: Gate,
+
     loaded_until: Moment,
     cookies: CookieIssuer,
     rate_limiter: RateLimiter,
@@ -100,6 +111,8 @@ pub enum Output {
     Searching(Fingerprint),
     /// This peer has expired, and is cut off.
     Expired(Fingerprint),
+    /// Our server's word for this peer has run out, so it is cut off as if it had expired.
+    Unvouched(Fingerprint),
     /// This peer had expired, and may connect again.
     Readmitted(Fingerprint),
     /// An invited machine wants to join. [`Device::take_verdict`] takes the keeper's answer.
@@ -108,6 +121,10 @@ pub enum Output {
     ClockJumped,
     /// A new key for another program, which this peer publishes too. See [`PeerSettings::exports`].
     Exported(Fingerprint, crate::PresharedKey),
+    /// Give this to the keeper, whose replies go to [`Device::post`].
+    Letter(crate::Letter),
+    /// This peer's [`PeerHistory::holds`] has changed.
+    Holds(Fingerprint),
 }
 
 /// How full each table is that the network can fill.
@@ -135,6 +152,8 @@ pub struct Occupancy {
     pub queued_bytes: usize,
     /// Bytes set aside for the claims and welcomes of those who join.
     pub joining_bytes: usize,
+    /// Bytes of answers that followers have yet to pull.
+    pub answer_bytes: usize,
 }
 
 impl Device {
@@ -152,6 +171,11 @@ impl Device {
             absent: BTreeMap::new(),
             hellos_after: Timestamp::default(),
             jump: None,
+            desk: Desk::default(),
+            followed: None,
+            last_question: None,
+            vouches_until: None,
+            gate: Gate::default(),
             loaded_until: Moment::ZERO,
             cookies: CookieIssuer::default(),
             rate_limiter: RateLimiter::default(),
@@ -187,6 +211,10 @@ impl Device {
                 self.run_timers(now, id);
                 continue;
             }
+            if self.gate.deadline().is_some_and(|at| at <= now.monotonic) {
+                self.run_gate(now);
+                continue;
+            }
             // Other threads may refill the inbox as fast as it drains, and jobs need their turn.
             if datagrams > 2 * QUEUE_CAPACITY {
                 let waker = self.shared().inbox.lock().waker.clone();
@@ -217,6 +245,7 @@ impl Device {
         [peers, self.hello_pieces.deadline(), self.response_pieces.deadline(), pending]
             .into_iter()
             .flatten()
+            .chain(self.gate.deadline())
             .min()
     }
 
@@ -236,6 +265,7 @@ impl Device {
             inbox,
             queued_bytes,
             joining_bytes: self.lobby.bytes(),
+            answer_bytes: self.desk.held_bytes,
             partial_messages: self.hello_pieces.len() + self.response_pieces.len(),
             tasks: self.tasks.len(),
             pending: indices.pending_len(),

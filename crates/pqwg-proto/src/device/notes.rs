@@ -58,6 +58,7 @@ impl Device {
         let features = self.features.filter(|_| state.peer.key.protocol().is_post_quantum());
         let features = features.map(|it| it.with(Features::RELAY, state.settings.relay));
         let features = features.map(|it| it.with(Features::ADOPT, state.settings.exports));
+        let features = features.map(|it| it.with(Features::FOLLOWS, self.followed == Some(id)));
         let is_member = features.is_some() && state.settings.relay;
         self.shared().relays.write().set_member(&state.peer, is_member);
         state.peer.connection.lock().set_offer(now.monotonic, features, state.settings.rekey_after);
@@ -77,6 +78,7 @@ impl Device {
         self.outputs.extend(exported.map(|key| Output::Exported(peer.key.fingerprint(), key)));
         let offered = due.iter().any(|(note, _)| note.kind() == Kind::OFFER);
         self.outputs.extend(self.seal_notes(peer, due).into_iter().map(Output::Transmit));
+        self.carry_profiles(now, peer);
         offered
     }
 

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::expiry::Lapse;
 use super::jobs::Ticket;
 use super::kept::KeptResponses;
+use super::responder::HeldAnswer;
 use super::retries::Retries;
 use super::{Device, PeerHistory};
 use crate::cookie::Cookie;
@@ -22,8 +23,8 @@ use crate::peer::{Connection, Limits, PeerId, SharedPeer};
 use crate::session::SessionId;
 use crate::time::{Moment, Timestamp};
 use crate::{
-    Cipher, Denial, Detour, DropReason, Fingerprint, MayReach, Now, PathKind, PresharedKey,
-    PublicKey, RekeyAfter, Trouble, WebSocketId,
+    Cipher, Denial, Detour, DropReason, Edition, Fingerprint, MayReach, Now, PathKind,
+    PresharedKey, PublicKey, RekeyAfter, Standing, Trouble, WebSocketId,
 };
 
 /// A peer's settings, but for its endpoint and allowed IPs.
@@ -49,6 +50,14 @@ pub struct PeerSettings {
     pub exports: bool,
     /// The most bits a second of packets, in each direction.
     pub rate_limit: Option<NonZeroU64>,
+    /// Whether it is the server whose profile we take. Only one peer can be.
+    pub is_followed: bool,
+    /// If so, the edition that we hold.
+    pub edition: Option<Edition>,
+    /// If so, the Unix time from which the peers that it vouches for are cut off.
+    pub vouches_until: Option<Duration>,
+    /// Whether we trust it on that server's word. A new session with it then waits for the server.
+    pub is_vouched: bool,
 }
 
 /// A peer's preshared key.
@@ -115,6 +124,12 @@ pub struct PeerInfo {
     pub uses_previous_key: bool,
     /// Whether it was with our present one. Both count a handshake that was [recalled](Device::recall).
     pub uses_current_key: bool,
+    /// If it follows us, how its profile stands.
+    pub follower: Option<Standing>,
+    /// If we follow it, how ours does.
+    pub profile: Option<Standing>,
+    /// Whether it is cut off only because our server's word for it has run out.
+    pub is_unvouched: bool,
     /// What to [recall](Device::recall) after a restart.
     pub history: PeerHistory,
     /// Packets of its own that [`PeerSettings::may_reach`] has kept out.
@@ -137,6 +152,9 @@ pub(super) struct PeerState {
     /// Whether `lapse` has been acted on.
     pub(super) has_expired: bool,
     pub(super) lapse: Option<Lapse>,
+    /// Whether that is the end of our server's word for it, and not its own expiry.
+    pub(super) is_unvouched: bool,
+    pub(super) held_answer: Option<Box<HeldAnswer>>,
     /// When to look at the wall clock again.
     pub(super) expires_at: Option<Moment>,
     pub(super) retries: Option<Retries>,
@@ -163,6 +181,10 @@ impl Default for PeerSettings {
             expires: None,
             exports: false,
             rate_limit: None,
+            is_followed: false,
+            edition: None,
+            vouches_until: None,
+            is_vouched: false,
         }
     }
 }
@@ -200,6 +222,7 @@ impl Device {
         let limits = &state.peer.limits;
         limits.set_rules(settings.may_reach.as_ref());
         limits.shares.iter().for_each(|share| share.pace.set(settings.rate_limit));
+        self.update_following(now, id);
         self.update_offer(now, id);
         if known.is_none() || old.psk.effective() != settings.psk.effective() {
             self.pair(id);
@@ -228,6 +251,9 @@ impl Device {
 
     /// Removes a peer with its sessions and allowed IPs.
     pub fn remove_peer(&mut self, peer: Fingerprint) {
+        if let Some(&id) = self.peer_ids.get(&peer) {
+            self.forget_profiles(id);
+        }
         let Some(mut state) = self.peer_ids.remove(&peer).and_then(|id| self.peers.remove(&id))
         else {
             return;
@@ -331,6 +357,10 @@ impl Device {
             sent_bytes: state.peer.sent.get(),
             uses_previous_key: key_in_use == Some(1),
             uses_current_key: key_in_use == Some(0),
+            follower: (connection.held_edition())
+                .map(|held| Standing::of(Some(held), self.desk.edition_of(peer))),
+            profile: connection.server.as_ref().map(|server| server.standing()),
+            is_unvouched: state.is_unvouched,
             history: state.history(&connection),
             denials,
             last_denial,
@@ -367,6 +397,8 @@ impl Device {
             other_pairing: None,
             has_expired: false,
             lapse: None,
+            is_unvouched: false,
+            held_answer: None,
             expires_at: None,
             retries: None,
             initiation_queued: false,
@@ -403,6 +435,7 @@ impl PeerState {
     pub(super) fn erase_handshakes(&mut self, shared: &Shared, kept_responses: &mut KeptResponses) {
         shared.indices.write().void_pending(self.peer.id, SessionId::MAX);
         kept_responses.forget(self.peer.id);
+        self.held_answer = None;
         self.restart_retries(shared);
     }
 

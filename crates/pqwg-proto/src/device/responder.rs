@@ -31,6 +31,14 @@ pub(super) struct Origin {
     digest: Digest,
 }
 
+/// The answer to a member's hello, which waits at the [gate](super::gate).
+pub(super) struct HeldAnswer {
+    pub(super) since: Moment,
+    pub(super) ticket: Ticket,
+    pub(super) origin: Origin,
+    pub(super) answer: (Timestamp, Answer),
+}
+
 /// Why a known peer's hello got no answer.
 pub(super) enum Rejection {
     Unverified,
@@ -163,6 +171,18 @@ impl Device {
         origin: Origin,
         answer: Result<(Timestamp, Answer), Rejection>,
     ) -> Result<(), DropReason> {
+        let answer = match answer {
+            Ok(answer) if !self.passes_gate(now, ticket.peer) => {
+                let held = &mut ticket.holder(&mut self.peers)?.held_answer;
+                // A replay must not push out a later hello.
+                if held.as_ref().is_none_or(|held| held.answer.0 <= answer.0) {
+                    let (since, ticket) = (now.monotonic, ticket.clone());
+                    *held = Some(Box::new(HeldAnswer { since, ticket, origin, answer }));
+                }
+                return Ok(());
+            }
+            answer => answer,
+        };
         let result = self.check_answer(now, ticket, answer).and_then(|(timestamp, answer)| {
             self.file_answer(now.monotonic, ticket, origin, timestamp, answer)
         });

@@ -1,10 +1,12 @@
 //! The bytes of a note: `0x01 ‖ kind ‖ body length ‖ body`, with integers little-endian.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::ops::Range;
 
+use super::Statement;
 use crate::paths::MAX_ADDRESSES;
 use crate::time::Timestamp;
-use crate::{DropReason, Fingerprint};
+use crate::{DropReason, Edition, Fingerprint, MAX_QUESTION};
 
 /// No IP packet begins with this byte.
 const MARK: u8 = 1;
@@ -46,7 +48,32 @@ pub(crate) enum Note<'a> {
     },
     Adopt(Timestamp),
     Adopted,
+    Current(Statement),
+    Holds(Statement),
+    Question {
+        number: u32,
+        bytes: &'a [u8],
+    },
+    Pull {
+        question: u32,
+        pieces: PieceNumbers<'a>,
+    },
+    Piece(Piece<'a>),
 }
+
+/// Some bytes of the answer to a Question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Piece<'a> {
+    pub(crate) question: u32,
+    /// The answer's length.
+    pub(crate) total: u32,
+    pub(crate) number: u16,
+    pub(crate) bytes: &'a [u8],
+}
+
+/// Numbers of pieces as they are on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PieceNumbers<'a>(pub(crate) &'a [u8]);
 
 /// Addresses as they are on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +110,11 @@ impl Kind {
     pub(crate) const ADDRESSES: Self = Self(8);
     pub(crate) const ADOPT: Self = Self(9);
     pub(crate) const ADOPTED: Self = Self(10);
+    pub(crate) const CURRENT: Self = Self(11);
+    pub(crate) const HOLDS: Self = Self(12);
+    pub(crate) const QUESTION: Self = Self(13);
+    pub(crate) const PULL: Self = Self(14);
+    pub(crate) const PIECE: Self = Self(15);
 
     /// `None` unless the plaintext is a note.
     pub(crate) fn of(plaintext: &[u8]) -> Option<Self> {
@@ -107,6 +139,7 @@ impl Features {
     pub(crate) const AES_256_GCM: Self = Self(0x01);
     pub(crate) const RELAY: Self = Self(0x02);
     pub(crate) const ADOPT: Self = Self(0x04);
+    pub(crate) const FOLLOWS: Self = Self(0x08);
 
     pub(crate) fn has(self, feature: Self) -> bool {
         self.0 & feature.0 != 0
@@ -120,6 +153,30 @@ impl Features {
 impl Part<'_> {
     /// What a Part's plaintext holds besides its bytes.
     pub(crate) const OVERHEAD: usize = HEADER_LEN + 8;
+}
+
+impl Piece<'_> {
+    /// The bytes in each but the last, which fill a datagram of 1,232.
+    pub(crate) const LEN: usize = 1186;
+    /// Totals that stand for no answer.
+    pub(crate) const REFUSED: u32 = 0;
+    pub(crate) const NOT_YET: u32 = u32::MAX;
+
+    /// Where a piece lies in an answer of `total` bytes, if that has such a piece.
+    pub(crate) fn place(total: usize, number: u16) -> Option<Range<usize>> {
+        let start = usize::from(number) * Self::LEN;
+        (start < total).then(|| start..total.min(start + Self::LEN))
+    }
+}
+
+impl PieceNumbers<'_> {
+    pub(crate) fn pack(numbers: &[u16]) -> Vec<u8> {
+        numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+    }
+
+    pub(crate) fn iter(mut self) -> impl Iterator<Item = u16> {
+        std::iter::from_fn(move || take(&mut self.0).map(u16::from_le_bytes))
+    }
 }
 
 impl Addresses<'_> {
@@ -180,6 +237,21 @@ impl<'a> Note<'a> {
             }
             Kind::ADOPT => Self::Adopt(Timestamp(take(body)?)),
             Kind::ADOPTED => Self::Adopted,
+            Kind::CURRENT => Self::Current(statement(body)?),
+            Kind::HOLDS => Self::Holds(statement(body)?),
+            Kind::QUESTION => Self::Question {
+                number: u32::from_le_bytes(take(body)?),
+                bytes: Some(*body).filter(|bytes| bytes.len() <= MAX_QUESTION)?,
+            },
+            Kind::PULL => {
+                Self::Pull { question: u32::from_le_bytes(take(body)?), pieces: PieceNumbers(body) }
+            }
+            Kind::PIECE => Self::Piece(Piece {
+                question: u32::from_le_bytes(take(body)?),
+                total: u32::from_le_bytes(take(body)?),
+                number: u16::from_le_bytes(take(body)?),
+                bytes: body,
+            }),
             _ => return None,
         })
     }
@@ -196,6 +268,11 @@ impl<'a> Note<'a> {
             Self::Addresses { .. } => Kind::ADDRESSES,
             Self::Adopt(_) => Kind::ADOPT,
             Self::Adopted => Kind::ADOPTED,
+            Self::Current(_) => Kind::CURRENT,
+            Self::Holds(_) => Kind::HOLDS,
+            Self::Question { .. } => Kind::QUESTION,
+            Self::Pull { .. } => Kind::PULL,
+            Self::Piece(_) => Kind::PIECE,
         }
     }
 
@@ -239,6 +316,22 @@ impl<'a> Note<'a> {
                 out.push(wants_answer.into());
                 out.extend(addresses.0);
             }
+            Self::Current(statement) | Self::Holds(statement) => {
+                out.push(statement.wants_answer.into());
+                out.extend(statement.own.0);
+                out.extend(statement.heard.0);
+            }
+            Self::Question { number, bytes }
+            | Self::Pull { question: number, pieces: PieceNumbers(bytes) } => {
+                out.extend(number.to_le_bytes());
+                out.extend(bytes);
+            }
+            Self::Piece(piece) => {
+                out.extend(piece.question.to_le_bytes());
+                out.extend(piece.total.to_le_bytes());
+                out.extend(piece.number.to_le_bytes());
+                out.extend(piece.bytes);
+            }
         }
         let body_len = (out.len() - HEADER_LEN) as u16;
         out[2..HEADER_LEN].copy_from_slice(&body_len.to_le_bytes());
@@ -250,6 +343,11 @@ fn take<const LEN: usize>(bytes: &mut &[u8]) -> Option<[u8; LEN]> {
     let (taken, rest) = bytes.split_first_chunk()?;
     *bytes = rest;
     Some(*taken)
+}
+
+fn statement(bytes: &mut &[u8]) -> Option<Statement> {
+    let wants_answer = take(bytes)? != [0];
+    Some(Statement { wants_answer, own: Edition(take(bytes)?), heard: Edition(take(bytes)?) })
 }
 
 /// The inner `None` is an address of all zeros.
@@ -273,7 +371,9 @@ mod tests {
     use super::*;
 
     /// Each with its bytes, written out from the specification.
-    fn examples() -> [(Note<'static>, Vec<u8>); 10] {
+    fn examples() -> [(Note<'static>, Vec<u8>); 15] {
+        let said = Statement { wants_answer: true, own: Edition([0xaa; 16]), heard: Edition::NONE };
+        let piece = Piece { question: 7, total: 1188, number: 1, bytes: b"ab" };
         let offer = Offer { features: Features::AES_256_GCM, rekey_after: 600 };
         let echo = |source: &str| Note::Echo { id: 7, source: source.parse().ok() };
         let part = Part { number: 0x0403_0201, offset: 710, whole_len: 1420, bytes: b"ab" };
@@ -294,6 +394,17 @@ mod tests {
             (Note::Adopt(Timestamp(*b"twelve bytes")), "01090c00 7477656c7665206279746573"),
             (Note::Adopted, "010a0000"),
             (Note::Part(part), "01050a00 01020304 c602 8c05 6162"),
+            (
+                Note::Current(said),
+                "010b2100 01 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 00000000000000000000000000000000",
+            ),
+            (
+                Note::Holds(Statement { wants_answer: false, ..said }),
+                "010c2100 00 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 00000000000000000000000000000000",
+            ),
+            (Note::Question { number: 7, bytes: b"ab" }, "010d0600 07000000 6162"),
+            (Note::Pull { question: 7, pieces: PieceNumbers(&[2, 1]) }, "010e0600 07000000 0201"),
+            (Note::Piece(piece), "010f0c00 07000000 a4040000 0100 6162"),
         ]
         .map(|(note, text)| (note, hex::decode(text.replace(' ', "")).unwrap()))
     }
@@ -312,9 +423,19 @@ mod tests {
             assert!((0..bytes.len()).all(|len| Note::parse(&bytes[..len]).is_err()));
         }
         // Padding is no part of the body.
-        for (kind, short) in
-            [(1, 6), (2, 7), (3, 25), (5, 7), (6, 31), (7, 31), (8, 0), (0, 30), (11, 30)]
-        {
+        for (kind, short) in [
+            (1, 6),
+            (2, 7),
+            (3, 25),
+            (5, 7),
+            (6, 31),
+            (7, 31),
+            (8, 0),
+            (0, 30),
+            (11, 32),
+            (15, 9),
+            (99, 30),
+        ] {
             let bytes = [&[1, kind, short, 0][..], &[0; 44]].concat();
             assert_eq!(Note::parse(&bytes), Err(DropReason::BadNote), "kind {kind}");
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::SpentTimestamps;
 use super::notes::{Notes, Via};
+use super::profiles::{Follower, Server};
 use super::sessions::{Installed, Sessions};
 use super::staging::{Staged, StagingBudget};
 use crate::notes::{Features, PathLimit, parts};
@@ -29,6 +30,9 @@ pub(crate) struct Connection {
     /// Rule P7: only its persistent keepalive wants this peer, and it has long not answered.
     pub(crate) is_resting: bool,
     pub(crate) notes: Notes,
+    /// If we follow this peer, and if it has followed us.
+    pub(crate) server: Option<Box<Server>>,
+    pub(crate) follower: Option<Box<Follower>>,
 
     /// Our own `RekeyAfter`. Sessions go by [`Self::period`].
     pub(super) own_period: RekeyAfter,
@@ -89,6 +93,8 @@ impl Connection {
             demand: Demand::None,
             is_resting: false,
             notes: Notes::default(),
+            server: None,
+            follower: None,
             own_period: RekeyAfter::default(),
             persistent_keepalive: None,
             known_as: None,
@@ -225,6 +231,7 @@ impl Connection {
         if self.sessions.iter().next().is_none() {
             self.notes.no_session_left();
             self.paths.no_session_left();
+            self.server.iter_mut().for_each(|server| server.no_session_left());
         }
         erased
     }
@@ -371,6 +378,7 @@ impl Connection {
             .chain(expiry)
             .chain(self.notes.deadline())
             .chain(self.adoption_deadline())
+            .chain(self.profile_deadline())
             .chain(self.paths.deadline())
             .min()
     }

@@ -5,6 +5,7 @@ mod export;
 mod limits;
 mod notes;
 mod paths;
+mod profiles;
 mod sessions;
 mod staging;
 mod timestamps;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 pub(crate) use connection::{Connection, Demand, Permit};
 pub(crate) use limits::Limits;
 pub(crate) use notes::Via;
+pub(crate) use profiles::{Batch, Follower};
 pub(crate) use staging::StagingBudget;
 pub(crate) use timestamps::SpentTimestamps;
 

@@ -220,6 +220,13 @@ impl Connection {
             Note::Adopt(timestamp) => self.take_adopt(now.monotonic, via, timestamp)?,
             Note::Adopted => self.take_adopted(via.session),
             Note::Relay { .. } | Note::Relayed { .. } => {}
+            Note::Current(_)
+            | Note::Holds(_)
+            | Note::Question { .. }
+            | Note::Pull { .. }
+            | Note::Piece(_) => {
+                self.take_profile_note(now.monotonic, (via.session, counter), note)?;
+            }
         }
         Ok(())
     }
@@ -292,6 +299,7 @@ impl Connection {
             session.peers_offer = Some((counter, offer.features));
             self.notes.offers.hold(offer);
             self.notes.probes.rtt_is_at_most(session.age(now));
+            self.note_following(offer.features);
         }
     }
 

@@ -57,7 +57,10 @@ impl Chronicle {
                     || self.saved.peers.get(&peer).and_then(key)
                         != device.peer(sys::now(), peer).and_then(|info| key(&info.history))
             }
-            Output::Expired(_) | Output::Readmitted(_) => true,
+            Output::Expired(_)
+            | Output::Unvouched(_)
+            | Output::Readmitted(_)
+            | Output::Holds(_) => true,
             _ => false,
         };
         let pause = PAUSE * self.saved.peers.len() as u32;

@@ -34,6 +34,7 @@ pub(crate) enum Message {
     },
     UsePsk(Fingerprint),
     WebSocket(super::WebSocketNews),
+    Post(pqwg_proto::Reply),
     Notify(Event),
     NetworkChanged,
     Stop,

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use pqwg_config::Problem;
 use pqwg_config::change::State;
 use pqwg_log::Limiter;
 use pqwg_proto::{Device, Fingerprint, Outcome, Output, Path, Policy};
@@ -41,6 +42,7 @@ use self::resolve::Resolver;
 use self::routes::RouteChanges;
 use crate::data::{Sockets, Workers};
 use crate::parts::{Event, Parts, Privileged};
+use crate::privileged::Post;
 use crate::sys::{self, Tun};
 use crate::websocket::WebSockets;
 
@@ -63,6 +65,7 @@ pub(crate) struct Control {
     metrics: Metrics,
     route_changes: RouteChanges,
     chronicle: Chronicle,
+    post: Option<Arc<Post>>,
     refusals: Refusals,
     privileged: Arc<dyn Privileged>,
     owns_socket: bool,
@@ -143,6 +146,7 @@ impl Control {
             metrics: Metrics::default(),
             route_changes: RouteChanges::default(),
             chronicle: parts.chronicle,
+            post: parts.post,
             refusals: Refusals::default(),
             privileged,
             owns_socket: parts.owns_sockets,
@@ -195,6 +199,7 @@ impl Control {
                     Some(Message::Exported { peer, task, outcome }) => self.take_export_outcome(peer, task, outcome),
                     Some(Message::UsePsk(peer)) => self.use_psk(peer),
                     Some(Message::WebSocket(news)) => self.take_websocket_news(news),
+                    Some(Message::Post(reply)) => self.device.post(sys::now(), reply),
                     Some(Message::Notify(Event::Mtu(mtu))) => self.device.data_plane().set_mtu(mtu),
                     Some(Message::Notify(Event::RoutesChanged(prefix))) => self.route_changes.add(prefix),
                     Some(Message::Notify(Event::Restored)) => self.device.renew_sessions(sys::now()),
@@ -260,6 +265,11 @@ impl Control {
                 self.note_expired(peer);
                 self.withdraw_export(peer);
             }
+            Output::Unvouched(peer) => {
+                self.log_peer(log::Level::Warn, peer, format_args!("{}", Problem::Unvouched));
+                self.withdraw_export(peer);
+            }
+            Output::Letter(letter) => self.post.as_ref().map_or((), |deliver| deliver(letter)),
             Output::ClockJumped => log::info!("the clock has jumped, so all sessions are renewed"),
             Output::Trouble(peer, trouble) => self.note_trouble(peer, trouble),
             Output::PathChanged(peer) => self.note_path(peer),

@@ -1,6 +1,7 @@
 //! What the daemon knows of a peer beyond the protocol core.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pqwg_config::{Expires, PeerSetup, PskSource, Rate};
 use pqwg_proto::{Device, MayReach, Now, PeerSettings, Psk};
@@ -45,6 +46,10 @@ impl Peer {
         settings.expires = self.configured.expires.map(Expires::unix);
         settings.rate_limit = self.configured.rate_limit.map(Rate::bits_per_second);
         settings.exports = self.exporter.is_some();
+        settings.is_followed = self.configured.is_followed;
+        settings.edition = self.configured.edition;
+        settings.vouches_until = self.configured.vouches_until.map(Duration::from_secs);
+        settings.is_vouched = self.configured.is_vouched;
         settings
     }
 

@@ -144,6 +144,7 @@ impl Control {
         (status.echoes, status.uses_previous_key) = (info.echoes, info.uses_previous_key);
         status.uses_current_key = info.uses_current_key;
         status.last_seen = info.history.seen.map(|(time, _)| time);
+        (status.follower, status.profile) = (info.follower, info.profile);
         status.denied_packets = info.denials;
         status.last_denied = info.last_denial.map(|denial| denial.to_string());
     }
@@ -153,7 +154,9 @@ impl Control {
         let unresolved =
             peer.paths.lookup_failure(peer.configured.endpoint.as_ref()).map(Problem::Unresolved);
         let is_past = info.settings.expires.is_some_and(|end| end <= sys::now().unix);
-        if is_past || info.history.expired.is_some() {
+        if info.is_unvouched && !is_past {
+            Some(Problem::Unvouched)
+        } else if is_past || info.history.expired.is_some() {
             Some(Problem::Expired)
         } else if !self.device.public_keys().any(|key| key.protocol() == info.key.protocol()) {
             Some(Problem::NoPrivateKey)

@@ -12,7 +12,7 @@ use std::{fmt, io};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use pqwg_config::{WebSocketUrl, config, files};
-use pqwg_proto::{Fingerprint, PresharedKey};
+use pqwg_proto::{Fingerprint, Letter, PresharedKey};
 use socket2::{Domain, Socket, Type};
 use tokio::task::spawn_blocking;
 
@@ -38,7 +38,10 @@ pub(crate) struct Embedder {
     pub(crate) tls_roots: Option<Vec<Vec<u8>>>,
     pub(crate) look_up: Option<AssertUnwindSafe<Arc<LookUp>>>,
     pub(crate) entropy: Option<AssertUnwindSafe<Arc<ExtraEntropy>>>,
+    pub(crate) post: Option<AssertUnwindSafe<Arc<Post>>>,
 }
+
+pub(crate) type Post = dyn Fn(Letter) + Send + Sync;
 
 pub(crate) type ExtraEntropy = dyn Fn() -> [u8; 32] + Send + Sync;
 

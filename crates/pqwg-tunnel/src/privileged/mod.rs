@@ -11,7 +11,7 @@ use std::path::Path;
 use std::pin::Pin;
 
 pub use in_process::InProcess;
-pub(crate) use in_process::{Embedder, ExtraEntropy};
+pub(crate) use in_process::{Embedder, ExtraEntropy, Post};
 use pqwg_config::WebSocketUrl;
 use pqwg_proto::{Fingerprint, PresharedKey};
 

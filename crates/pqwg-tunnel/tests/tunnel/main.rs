@@ -5,6 +5,7 @@ mod end;
 mod metrics;
 mod model;
 mod packets;
+mod post;
 mod psk;
 mod requests;
 mod traffic;

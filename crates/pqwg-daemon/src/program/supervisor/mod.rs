@@ -42,6 +42,7 @@ use self::state_file::StateFile;
 use super::channel::{self, Order, Report, Start, Ticket};
 use super::confinement::{Confinement, Safeguard};
 use super::keeper::{Keeper, Place};
+use super::post::{self, Pieces};
 use super::socket::ControlSocket;
 use super::{Error, logger};
 use crate::sys;
@@ -93,8 +94,16 @@ pub(super) fn run(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> 
 }
 
 async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-    let Launch { place, lookups, mut parts, account, request, mut socket, state_path, on_next_key } =
-        launch;
+    let Launch {
+        mut place,
+        lookups,
+        mut parts,
+        account,
+        request,
+        mut socket,
+        state_path,
+        on_next_key,
+    } = launch;
     let (mut state_file, history) = StateFile::open(state_path);
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -106,6 +115,13 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     let ((reports, channel), (orders, unsent)) = (channel.into_split(), mpsc::channel(MAX_ORDERS));
     let (receipts, confirmer) = process::pair()?;
     spawn_local(process::write_orders(channel, receipts, unsent));
+    let keepers_orders = orders.clone();
+    // A worker that does not read holds up only the keeper's thread, which alone calls this.
+    place.post = Box::new(move |reply| {
+        for piece in post::cut_reply(&reply) {
+            let _ = keepers_orders.blocking_send((Order::Reply(piece), vec![]));
+        }
+    });
     let (supervisor, watch) =
         (Rc::new(Supervisor::new(orders, &parts, lookups, place)?), parts.watch.take());
     supervisor.start_worker(parts, &account, history, confirmer).await;
@@ -240,6 +256,7 @@ impl Supervisor {
         // A captured worker must not fill the disk. An honest one logs in bursts, so the window is long.
         let notice = "the worker logs too much, so its lines are left out for up to 100s";
         let mut limiter = Limiter::with_rate(10_000, Duration::from_secs(100), notice);
+        let mut pieces = Pieces::default();
         // No buffer stands before it, so that no copy of an exported key stays behind.
         while let Ok(header) = reports.read_u16_le().await {
             let mut message = Zeroizing::new(vec![0; channel::message_len(header.to_le_bytes())?]);
@@ -269,6 +286,10 @@ impl Supervisor {
                     {
                         on_next_key();
                     }
+                }
+                // An honest worker leaves so few letters with the keeper that none is turned away.
+                Report::Letter(piece) => {
+                    _ = pieces.letter(&piece)?.map(|it| self.keeper.deliver(it))
                 }
                 Report::Forbidden(call) => return Err(WorkerFailure::Forbidden(Some(call))),
             }

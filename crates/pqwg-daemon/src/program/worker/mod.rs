@@ -24,6 +24,7 @@ use zeroize::Zeroizing;
 
 use self::remote::Remote;
 use super::channel::{self, Order, Report};
+use super::post::{self, Pieces};
 use crate::sys;
 
 /// What it is started as, in place of the program's name.
@@ -88,6 +89,9 @@ fn work() -> Result<(), Failure> {
             report(&Report::History(piece.into()));
         }
     });
+    parts.post(|letter| {
+        post::cut_letter(&letter).into_iter().for_each(|piece| report(&Report::Letter(piece)));
+    });
     let tunnel = Arc::new(parts.start()?);
     report(&Report::Ready(missing));
 
@@ -107,6 +111,7 @@ fn take_orders(
     remote: &Remote,
     mut receipts: UnixStream,
 ) -> Result<(), Failure> {
+    let mut pieces = Pieces::default();
     loop {
         let (order, descriptors) = next_order()?;
         if order.needs_receipt() {
@@ -123,6 +128,7 @@ fn take_orders(
                 }
             }
             (Order::Answer(ticket, answer), sockets) => remote.deliver(ticket, answer, sockets),
+            (Order::Reply(piece), _) => pieces.reply(&piece)?.map_or((), |it| tunnel.post(it)),
             (Order::Notify(event), _) => tunnel.notify(event),
             (Order::Stop, _) => tunnel.stop(),
             (Order::Start(_) | Order::History(_), _) => return Err(channel::Malformed.into()),

@@ -1,0 +1,174 @@
+//! Rule K7: before a member connects with another, it asks its server whether its profile still holds.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Device;
+use super::retries::Attempt;
+use crate::peer::PeerId;
+use crate::time::{Moment, REKEY_TIMEOUT};
+use crate::{Edition, Now, Standing};
+
+/// For how long the server's word needs no repeating, and how often it is called at most.
+const FRESH: Duration = Duration::from_secs(10);
+/// When a call has had no answer for so long, the server may have lost our session.
+const REDIAL: Duration = Duration::from_secs(1);
+/// How long members wait for a silent server, and for a new profile.
+const FOR_SERVER: Duration = Duration::from_secs(3);
+const FOR_PROFILE: Duration = Duration::from_secs(30);
+/// A server counts as away only while we keep trying it, and so not after our own sleep.
+/// This is longer than the time between a resting peer's hellos.
+const AWAY: Duration = Duration::from_secs(100);
+
+#[derive(Default)]
+pub(super) struct Gate {
+    heard_at: Option<Moment>,
+    called_at: Option<Moment>,
+    call: Call,
+    /// Since when the server's edition has not been ours, and its latest.
+    behind: Option<(Moment, Edition)>,
+    /// Members whose handshakes are held up.
+    waiting: BTreeSet<PeerId>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Call {
+    #[default]
+    None,
+    Open {
+        since: Moment,
+        has_redialled: bool,
+    },
+    /// The server is away, and was last tried then.
+    Unanswered(Moment),
+}
+
+impl Gate {
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        match self.call {
+            Call::Open { since, has_redialled: false } => Some(since + REDIAL),
+            Call::Open { since, .. } => Some(since + FOR_SERVER),
+            _ if self.waiting.is_empty() => None,
+            _ => Some(self.behind.map_or(Moment::ZERO, |(since, _)| since + FOR_PROFILE)),
+        }
+    }
+
+    fn is_open(&self, now: Moment) -> bool {
+        !matches!(self.call, Call::Open { .. })
+            && self.behind.is_none_or(|(since, _)| since + FOR_PROFILE <= now)
+    }
+
+    /// Returns whether to call the server.
+    fn approach(&mut self, now: Moment) -> bool {
+        let is_fresh = |at: Option<Moment>| at.is_some_and(|at| now < at + FRESH);
+        self.still_trying(now);
+        let calls = match self.call {
+            Call::None if !is_fresh(self.heard_at) => {
+                self.call = Call::Open { since: now, has_redialled: false };
+                true
+            }
+            Call::Unanswered(_) => !is_fresh(self.called_at),
+            _ => false,
+        };
+        self.called_at = calls.then_some(now).or(self.called_at);
+        calls
+    }
+
+    fn still_trying(&mut self, now: Moment) {
+        if let Call::Unanswered(tried) = self.call {
+            self.call = if now < tried + AWAY { Call::Unanswered(now) } else { Call::None };
+        }
+    }
+
+    /// `newer` is the server's edition, unless we hold it.
+    fn follow(&mut self, now: Moment, heard_at: Option<Moment>, newer: Option<Edition>) {
+        if std::mem::replace(&mut self.heard_at, heard_at) < heard_at {
+            self.call = Call::None;
+        }
+        // A stream of changes must not keep the gate shut, nor one bad profile open for the next.
+        let goes_on =
+            |&(since, last): &(Moment, Edition)| Some(last) == newer || now < since + FOR_PROFILE;
+        let since = self.behind.filter(goes_on).map_or(now, |(since, _)| since);
+        self.behind = newer.map(|edition| (since, edition));
+    }
+}
+
+impl Device {
+    /// Whether a handshake with this peer may go on. If not, it is taken up again when the gate opens.
+    pub(super) fn passes_gate(&mut self, now: Now, id: PeerId) -> bool {
+        let member = self.peers.get(&id).filter(|state| state.settings.is_vouched);
+        let Some((member, server)) = member.zip(self.server().filter(|it| it.id != id)) else {
+            return true;
+        };
+        let connection = member.peer.connection.lock();
+        // It is in already, and would lose packets if its rekey were held up.
+        let is_rekey = connection.live_session(now.monotonic).is_some();
+        let until = now.monotonic + connection.period().on_send() + REKEY_TIMEOUT;
+        drop(connection);
+
+        let mut connection = server.connection.lock();
+        connection.server.iter_mut().for_each(|it| it.needed_until = it.needed_until.max(until));
+        if self.gate.approach(now.monotonic) {
+            connection.call_server(now.monotonic);
+        }
+        drop(connection);
+        self.run_timers(now, server.id);
+        let passes = is_rekey || self.gate.is_open(now.monotonic);
+        if !passes {
+            self.gate.waiting.insert(id);
+        }
+        passes
+    }
+
+    /// Tells the gate what the server has said.
+    pub(super) fn watch_server(&mut self, now: Moment) {
+        let Some(state) = self.followed.and_then(|id| self.peers.get(&id)) else { return };
+        if state.retries.is_some() {
+            self.gate.still_trying(now);
+        }
+        if let Some(server) = &state.peer.connection.lock().server {
+            let is_behind = server.standing() == Standing::Behind;
+            self.gate.follow(
+                now,
+                server.heard_at(),
+                server.comparison.theirs().filter(|_| is_behind),
+            );
+        }
+    }
+
+    /// Only [`Self::poll`] calls this, so that a new edition lets nobody in before the rest of its
+    /// change has been made.
+    pub(super) fn run_gate(&mut self, now: Now) {
+        match self.gate.call {
+            Call::Open { since, has_redialled: false } => {
+                self.gate.call = Call::Open { since, has_redialled: true };
+                let Some(server) = self.server() else { return };
+                let mut connection = server.connection.lock();
+                if connection.live_session(now.monotonic).is_none_or(|it| it.born < since) {
+                    connection.want_handshake();
+                }
+                drop(connection);
+                self.run_timers(now, server.id);
+            }
+            Call::Open { since, .. } => self.gate.call = Call::Unanswered(since),
+            _ => std::mem::take(&mut self.gate.waiting).into_iter().for_each(|id| {
+                self.resume_handshakes(now, id);
+            }),
+        }
+    }
+
+    fn resume_handshakes(&mut self, now: Now, id: PeerId) {
+        let Some(state) = self.peers.get_mut(&id) else { return };
+        if state.retries.as_ref().is_some_and(|it| matches!(it.attempt, Attempt::Queued))
+            && !std::mem::replace(&mut state.initiation_queued, true)
+        {
+            self.tasks.push_initiation(id);
+        }
+        // An older hello has been given up.
+        let held = state.held_answer.take().filter(|it| now.monotonic < it.since + REKEY_TIMEOUT);
+        if let Some(held) = held {
+            let sent = self.send_answer(now, &held.ticket, held.origin, Ok(held.answer));
+            self.count(sent);
+        }
+    }
+}
