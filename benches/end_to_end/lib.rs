@@ -7,6 +7,7 @@ mod chart;
 mod compare;
 mod contender;
 mod crowd;
+mod followers;
 mod ipsec;
 mod lab;
 mod link;
@@ -29,6 +30,8 @@ enum Benchmark {
     Access,
     /// pqwg beside wireguard-go, boringtun and gotatun
     Compare(compare::Options),
+    /// One change on a server with 1,000 followers
+    Followers(followers::Options),
     /// `pqwg proxy` beside onetun and wireguard-go's netstack
     Proxy(proxy::Options),
     /// Delay, loss and fairness on full links, beside wireguard-go
@@ -52,6 +55,7 @@ pub fn run() -> anyhow::Result<()> {
     match Benchmark::parse() {
         Benchmark::Access => access::run(),
         Benchmark::Compare(options) => compare::run(&options),
+        Benchmark::Followers(options) => followers::run(&options),
         Benchmark::Proxy(options) => proxy::run(&options),
         Benchmark::Queues(options) => queues::run(&options),
         Benchmark::Nat(options) => nat::run(&options),
