@@ -6,7 +6,7 @@
 #![no_main]
 
 use pqwg_config::uapi::{Command, Decoder, StatusDecoder};
-use pqwg_config::{EndpointSpec, PskSource, Status};
+use pqwg_config::{EndpointSpec, ProxyChoice, PskSource, Status};
 use pqwg_daemon::program::testing::{Errand, Grants, Report, StatusCheck, message_len};
 use pqwg_fuzz::lines;
 use pqwg_proto::Fingerprint;
@@ -79,6 +79,7 @@ fn read_status(grants: &Grants, text: &[u8]) -> Option<()> {
 
 fn assert_harmless(status: &Status) {
     assert!([0, 7].contains(&status.fwmark) && status.listen_port == 0);
+    assert_eq!(status.http_proxy, ProxyChoice::Auto);
     assert!(status.metrics_listen.is_none_or(|address| address.to_string() == "127.0.0.1:9586"));
     for found in &status.peers {
         let is_first = found.fingerprint == peer(1);

@@ -17,6 +17,8 @@ mod flows;
 mod forward;
 mod full_tunnel;
 mod guides;
+#[cfg(feature = "websocket")]
+mod http_proxy;
 mod interop;
 mod load;
 mod offload;

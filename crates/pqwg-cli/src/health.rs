@@ -177,7 +177,7 @@ impl Check {
     }
 
     fn cause(&self, timeout: Duration) -> String {
-        match (&self.peer.problem, self.peer.endpoint) {
+        let cause = match (&self.peer.problem, self.peer.endpoint) {
             (Some(problem), _) => problem.to_string(),
             (None, Some(endpoint)) => format!(
                 "no answer from {endpoint} in {timeout:?}: check the endpoint, firewalls, and \
@@ -187,6 +187,10 @@ impl Check {
                 "no endpoint: waiting for the peer to connect".into()
             }
             (None, None) => format!("no answer in {timeout:?}"),
+        };
+        match &self.peer.websocket_warning {
+            Some(warning) => format!("{cause}; no WebSocket to {warning}"),
+            None => cause,
         }
     }
 

@@ -120,6 +120,8 @@ pub(crate) fn without_typed_keys(message: &str) -> String {
         let value = option_value.map_or(&*argument, |(_, value)| value);
         if looks_like_key(value) {
             message = message.replace(value, "(a key)");
+        } else if value.rsplit_once('@').is_some_and(|(login, _)| login.contains("://")) {
+            message = message.replace(value, "(a URL with a password)");
         }
     }
     message

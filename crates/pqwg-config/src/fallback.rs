@@ -54,6 +54,11 @@ impl WebSocketUrl {
         &self.path
     }
 
+    /// `host:port`
+    pub(crate) fn authority(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+
     fn read(text: &str) -> Option<Self> {
         // A comma would end the entry, and `#` the line.
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b",#".contains(&byte);

@@ -17,6 +17,7 @@ mod fallback;
 #[doc(hidden)]
 pub mod files;
 mod history;
+mod http_proxy;
 pub mod profile;
 mod public_endpoint;
 mod rate;
@@ -34,6 +35,7 @@ pub use change::Refusal;
 pub use expires::Expires;
 pub use fallback::{FallbackSpec, MAX_FALLBACKS, WebSocketUrl};
 pub use history::History;
+pub use http_proxy::{HttpProxy, ProxyChoice, ProxyEnvironment};
 pub use public_endpoint::PublicEndpoint;
 pub use rate::Rate;
 pub use request::{

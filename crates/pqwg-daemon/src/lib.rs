@@ -11,9 +11,11 @@ mod sys;
 
 pub use pqwg_config::{
     EndpointSpec, MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PeerStatus, PrefixChange, Problem,
-    PskSource, Request, Status, config,
+    ProxyChoice, PskSource, Request, Status, config,
 };
 pub use pqwg_proto as proto;
+#[doc(hidden)]
+pub use pqwg_tunnel::WebSocketCall;
 pub use pqwg_tunnel::{Builder, Error, PacketSender, Tunnel};
 
 /// A [`Client`](uapi::Client) of the control socket.

@@ -23,14 +23,14 @@ mod sys;
 mod target;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub use options::{Exposure, Forward, Listener, Options, Service};
 pub use password::Password;
-use pqwg_config::Mode;
 use pqwg_config::config::Config;
+use pqwg_config::{Mode, ProxyChoice, ProxyEnvironment};
 use pqwg_tunnel::Tunnel;
 pub use target::Target;
 use tokio::sync::oneshot;
@@ -99,7 +99,7 @@ impl Proxy {
         let context = runtime.enter();
         let bound =
             options.listeners.into_iter().map(server::bind).collect::<Result<Vec<_>, _>>()?;
-        let listeners = bound.iter().map(|(listener, _)| listener.clone()).collect();
+        let listeners: Vec<_> = bound.iter().map(|(listener, _)| listener.clone()).collect();
 
         let mtu = interface.mtu.unwrap_or(DEFAULT_MTU);
         let exposed = options.exposures.iter().map(|exposure| exposure.port).collect();
@@ -107,7 +107,13 @@ impl Proxy {
         let (builder, network) =
             Network::new(Stack::new(interface.addresses.clone(), mtu, exposed, capacity));
         let tunnel = Arc::new(builder.mtu(mtu).start()?);
-        tunnel.apply(config.to_request(Mode::Sync))?;
+        let mut request = config.to_request(Mode::Sync);
+        if interface.http_proxy.as_ref().is_none_or(|choice| *choice == ProxyChoice::Auto)
+            && is_among(&ProxyEnvironment::read(), &listeners)
+        {
+            request.http_proxy = Some(ProxyChoice::Off);
+        }
+        tunnel.apply(request)?;
 
         let dialer = Dialer::new(network, interface.dns.clone(), interface.dns_search.clone());
         Server::new(dialer, options.password).spawn(bound, options.exposures);
@@ -130,6 +136,16 @@ impl Proxy {
     pub fn listeners(&self) -> &[Listener] {
         &self.listeners
     }
+}
+
+/// Whether `HTTPS_PROXY` names this very proxy, for other programs. The tunnel cannot run through itself.
+fn is_among(environment: &ProxyEnvironment, listeners: &[Listener]) -> bool {
+    environment.proxy().is_some_and(|proxy| {
+        let ip = proxy.host().parse::<IpAddr>().ok();
+        let is_local = proxy.host() == "localhost" || ip.is_some_and(|ip| ip.is_loopback());
+        let mut addresses = listeners.iter().map(|listener| listener.address);
+        addresses.any(|it| it.port() == proxy.port() && (is_local || Some(it.ip()) == ip))
+    })
 }
 
 impl Drop for Proxy {

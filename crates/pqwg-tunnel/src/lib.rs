@@ -19,6 +19,8 @@ mod websocket;
 pub use data::PacketSender;
 pub use error::Error;
 pub use tunnel::{Builder, Tunnel};
+#[doc(hidden)]
+pub use websocket::WebSocketCall;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use websocket::fuzz::check_any_connection;

@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 
 use crate::control::{Chronicle, Control, Message};
 use crate::privileged::{ExtraEntropy, Post};
-pub use crate::privileged::{InProcess, Pending, Privileged};
+pub use crate::privileged::{Connected, InProcess, Pending, Privileged};
 pub use crate::sys::Framing;
 use crate::sys::{self, HostNews};
 use crate::tunnel::PacketDevice;

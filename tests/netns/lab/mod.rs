@@ -13,6 +13,7 @@ mod hellos;
 mod host;
 mod name_server;
 mod tests;
+mod tinyproxy;
 mod traffic;
 mod tunnel;
 
@@ -29,6 +30,7 @@ pub use {
     hellos::hello,
     host::{Host, Outcome, Process},
     name_server::NameServer,
+    tinyproxy::Tinyproxy,
     traffic::Pinger,
     tunnel::{Keys, Tunnel},
 };

@@ -17,6 +17,7 @@ pub(super) fn render(name: &str, status: &Status) -> Value {
     });
     let object = json!({
         "name": name,
+        "http_proxy": status.http_proxy.to_string(),
         "identities": identities.collect::<Value>(),
         "drops": drops.collect::<Map<_, _>>(),
         "host": pqwg_host::report(name).as_ref().map(super::host::json),

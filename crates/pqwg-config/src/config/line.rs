@@ -59,6 +59,11 @@ impl<'a> Line<'a> {
         if key.is_command() && str::from_utf8(line).is_ok() {
             value = text(line)?.split_once('=').ok_or(Cause::Syntax)?.1;
         }
+        if key == Key::HttpProxy && is_cut_in_a_password(line) {
+            return Err(Cause::Expected(
+                "%23 in place of a password's `#`, which starts a comment",
+            ));
+        }
         Ok(Self::Setting(key, value.trim_matches(is_space)))
     }
 }
@@ -119,6 +124,12 @@ impl Key {
     pub fn is_command(self) -> bool {
         self.kind() == Kind::Command
     }
+}
+
+fn is_cut_in_a_password(line: &[u8]) -> bool {
+    let mut words = line.split(u8::is_ascii_whitespace);
+    let word = words.find(|word| word.contains(&b'#')).filter(|word| !word.starts_with(b"#"));
+    word.is_some_and(|word| word.iter().skip_while(|&&byte| byte != b'#').any(|&byte| byte == b'@'))
 }
 
 fn text(bytes: &[u8]) -> Result<&str, Cause> {

@@ -140,7 +140,8 @@ impl<'a> Parser<'a> {
         if value::is_quoted(text) && !key.is_command() {
             return Err(Cause::Quoted);
         }
-        match key.kind() {
+        let has_password = key == Key::HttpProxy && text.contains('@');
+        match if has_password { Kind::Secret } else { key.kind() } {
             kind if self.is_peers_file && kind != Kind::Text => Err(Cause::NotInPeersFile),
             Kind::Secret if std::mem::take(&mut self.exposed) => {
                 self.warn(

@@ -28,7 +28,7 @@ use crate::config::value;
 pub(crate) use crate::config::{Consent, Forward, KillSwitch, Table};
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires, Rate};
-pub(crate) use crate::{EndpointSpec, FallbackSpec, PublicEndpoint};
+pub(crate) use crate::{EndpointSpec, FallbackSpec, ProxyChoice, PublicEndpoint};
 
 macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($input)* Interface
     running {
@@ -60,6 +60,10 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         /// The groups and their rules, which a config has in `[Group]` sections.
         [] groups: List<Group> =
             text("", |group| Ok(group.parse::<Group>()?)).written_under(Key::Groups).not_in_json();
+        /// How WebSockets reach their server. It may hold a password.
+        [HttpProxy] http_proxy: One<ProxyChoice> = Form::new("auto|off|URL", str::parse, ProxyChoice::reveal)
+            .not_in_json()
+            .shown_as("http proxy", ProxyChoice::to_string);
     }
     file_only {
         /// The interface's addresses, with host bits.

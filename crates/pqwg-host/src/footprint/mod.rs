@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 pub(crate) use item::*;
+use pqwg_config::ProxyEnvironment;
 use serde::{Deserialize, Serialize};
 pub(crate) use steps::{Step, Verb, steps};
 
@@ -89,6 +90,9 @@ pub(crate) struct Notes {
     pub(crate) unresolved: Vec<String>,
     /// The name servers that the host had without the tunnel.
     pub(crate) name_servers: Vec<SocketAddr>,
+    /// The daemon's `HTTPS_PROXY`, without its password, and its `NO_PROXY`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) proxy_variables: Option<(String, String)>,
     /// What the watcher cannot mend.
     pub(crate) trouble: Option<String>,
 }
@@ -104,6 +108,15 @@ impl Footprint {
 
     pub(crate) fn paused_until(&self) -> Option<u64> {
         self.needs.as_ref()?.circumstances.paused_until
+    }
+
+    /// What the daemon has, or will inherit. A later command may be run with other variables.
+    pub(crate) fn proxy_environment(&self) -> ProxyEnvironment {
+        let (proxy, exceptions) = self.notes.proxy_variables.clone().unwrap_or_default();
+        match self.is_running() {
+            true => ProxyEnvironment::new(&proxy, &exceptions),
+            false => ProxyEnvironment::read(),
+        }
     }
 
     /// The servers of the `DNS` line.

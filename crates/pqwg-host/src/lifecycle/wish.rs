@@ -57,6 +57,7 @@ impl Wish {
         notes.resolved.clone_from(&self.found.carriers);
         notes.unresolved.clone_from(&self.found.unresolved);
         notes.name_servers.clone_from(&self.found.name_servers);
+        notes.proxy_variables = self.found.proxy_environment.without_login();
     }
 }
 

@@ -88,9 +88,13 @@ pub(crate) fn plan(needs: &Needs, stage: Stage, current: &Plan) -> Result<Plan, 
 
 /// Where the daemon seeks its peers, sorted. `None` if it does not answer.
 fn endpoints_in_use(name: &str) -> Option<Vec<IpAddr>> {
-    let peers = Client::connect(name).ok()?.status(false).ok()?.peers;
+    let status = Client::connect(name).ok()?.status(false).ok()?;
+    let footprint = crate::journal::Journal::of(name).read_head().ok().flatten();
+    let environment = footprint.unwrap_or_default().proxy_environment();
+    let (peers, proxies) = (&status.peers, (&status.http_proxy, &environment));
     let in_use = peers.iter().filter_map(|peer| Some(peer.endpoint?.ip().to_canonical()));
-    let others = peers.iter().flat_map(|peer| ways(&peer.configured_endpoint, &peer.fallback));
+    let others =
+        peers.iter().flat_map(|peer| ways(&peer.configured_endpoint, &peer.fallback, proxies));
     Some(BTreeSet::from_iter(in_use.chain(others.filter_map(Way::address))).into_iter().collect())
 }
 
@@ -119,6 +123,14 @@ pub(crate) fn name_servers() -> Vec<SocketAddr> {
     let lines = file.as_deref().unwrap_or_default().lines();
     let in_use = lines.filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
     offered_name_servers(&routes).chain(in_use).map(|server| (server, 53).into()).collect()
+}
+
+/// The domains in which the host seeks a short name.
+pub(crate) fn search_domains() -> Vec<String> {
+    let file = fs::read_to_string(RESOLV_CONF).unwrap_or_default();
+    let lists =
+        file.lines().filter_map(|it| it.strip_prefix("search ").or(it.strip_prefix("domain ")));
+    lists.flat_map(str::split_whitespace).map(String::from).collect()
 }
 
 fn offered_name_servers(routes: &[table::Route]) -> impl Iterator<Item = IpAddr> {

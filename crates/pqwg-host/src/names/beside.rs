@@ -14,6 +14,7 @@ use crate::system;
 
 const PORT: u16 = 53;
 const SERVERS_ASKED: usize = 6;
+const DOMAINS_SEARCHED: usize = 6;
 const LIMIT_PER_SERVER: Duration = Duration::from_secs(2);
 /// A server may send 512 bytes by UDP, and some send more.
 const DATAGRAM: usize = 4096;
@@ -34,8 +35,8 @@ pub(super) fn look_up(name: &str, footprint: &Footprint) -> Result<Vec<IpAddr>, 
     } else {
         servers(footprint.dns_servers(), &footprint.notes.name_servers)
     };
-    let mut cause = None;
-    let answer = servers.iter().find_map(|&server| match ask(server, name, footprint) {
+    let (mut cause, spellings) = (None, spellings(name, footprint));
+    let answer = servers.iter().find_map(|&server| match search(server, &spellings, footprint) {
         Ok(Ok(addresses)) => Some(addresses),
         Ok(Err(failure)) => {
             cause.get_or_insert(format!("the name server {} {failure}", server.ip()));
@@ -48,7 +49,7 @@ pub(super) fn look_up(name: &str, footprint: &Footprint) -> Result<Vec<IpAddr>, 
     };
     match answer {
         Some(addresses) if !addresses.is_empty() => Ok(routable_first(addresses, footprint)),
-        // The system also knows search domains, and names that are not in the DNS.
+        // The system also knows names that are not in the DNS.
         Some(_) => super::ask_system(name).map_err(|_| {
             Failure::NoSuchName(io::Error::other("the local name server knows no such name"))
         }),
@@ -91,6 +92,31 @@ fn lists(hosts: &str, name: &str) -> bool {
     let entries = hosts.lines().filter_map(|line| line.split('#').next());
     (entries.flat_map(|entry| entry.split_whitespace().skip(1)))
         .any(|listed| listed.eq_ignore_ascii_case(name))
+}
+
+/// A short name, as an office's proxy often has, is first sought in the local network's domains.
+fn spellings(name: &str, footprint: &Footprint) -> Vec<String> {
+    let ours = footprint.needs.iter().flat_map(|needs| &needs.dns_search);
+    let mut seen: HashSet<_> = ours.cloned().chain([".".into()]).collect();
+    let domains = (!name.contains('.')).then(system::search_domains).into_iter().flatten();
+    let domains = domains.filter(|domain| seen.insert(domain.clone())).take(DOMAINS_SEARCHED);
+    domains.map(|domain| format!("{name}.{domain}")).chain([name.into()]).collect()
+}
+
+/// Asks for each spelling until one has an address.
+fn search(
+    server: SocketAddr,
+    spellings: &[String],
+    footprint: &Footprint,
+) -> io::Result<Result<Vec<IpAddr>, pqwg_dns::Failure>> {
+    let mut answer = Ok(Vec::new());
+    for name in spellings {
+        answer = ask(server, name, footprint)?;
+        if answer.as_ref().is_ok_and(|addresses| !addresses.is_empty()) {
+            break;
+        }
+    }
+    Ok(answer)
 }
 
 /// No addresses means that the server says there are none. The outer error is for one that is silent.

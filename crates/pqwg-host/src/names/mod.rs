@@ -16,7 +16,7 @@ use std::{io, thread};
 
 pub use lookups::Lookups;
 use pqwg_config::config::{Config, KillSwitch, PeerConfig, Table};
-use pqwg_config::{EndpointSpec, PeerChange, Request};
+use pqwg_config::{EndpointSpec, PeerChange, ProxyEnvironment, Request};
 use pqwg_control::Client;
 pub(crate) use ways::{Way, ways};
 
@@ -40,14 +40,20 @@ pub(crate) struct Found {
     pub(crate) unresolved: Vec<String>,
     /// Whom to ask for the carriers later, should the host no longer say.
     pub(crate) name_servers: Vec<SocketAddr>,
+    /// The daemon's.
+    pub(crate) proxy_environment: ProxyEnvironment,
 }
 
 /// Looks up the names in `config`. One that does not resolve is its peer's problem.
 pub(crate) fn resolve(interface: &str, config: &Config, current: &Footprint) -> Found {
+    let environment = current.proxy_environment();
+    let choice = config.interface.http_proxy.clone().unwrap_or_default();
+    let ways_of = |peer| ways_to(peer, (&choice, &environment));
+    let names_of = |peer| ways_of(peer).filter_map(Way::name);
     let has_names = config.peers.iter().flat_map(names_of).next().is_some();
     let carriers = has_names.then(|| carriers(config)).into_iter().flatten();
     let carriers: BTreeSet<_> = carriers.flat_map(names_of).collect();
-    let mut found = Found::default();
+    let mut found = Found { proxy_environment: environment.clone(), ..Found::default() };
     for &name in &carriers {
         let addresses = resolve_carrier(interface, name, current);
         found.unresolved.extend(addresses.is_empty().then(|| name.to_owned()));
@@ -69,8 +75,7 @@ pub(crate) fn resolve(interface: &str, config: &Config, current: &Footprint) -> 
         others.retain(|&name| in_use.remove(name).map(|ip| found.addresses.push(ip)).is_none());
         found.addresses.extend(quickly(others.into_iter().map(str::to_owned).collect()));
     }
-    let ways = config.peers.iter().flat_map(|peer| ways(&peer.endpoint, &peer.fallback));
-    found.addresses.extend(ways.filter_map(Way::address));
+    found.addresses.extend(config.peers.iter().flat_map(ways_of).filter_map(Way::address));
     found.addresses.sort_unstable();
     found.addresses.dedup();
     found
@@ -174,8 +179,8 @@ pub(crate) fn seed(
     Ok(client.apply(&names)?)
 }
 
-fn names_of(peer: &PeerConfig) -> impl Iterator<Item = &str> {
-    ways(&peer.endpoint, &peer.fallback).filter_map(Way::name)
+fn ways_to<'a>(peer: &'a PeerConfig, proxies: ways::Proxies<'a>) -> impl Iterator<Item = Way<'a>> {
+    ways(&peer.endpoint, &peer.fallback, proxies)
 }
 
 fn carriers(config: &Config) -> impl Iterator<Item = &PeerConfig> {

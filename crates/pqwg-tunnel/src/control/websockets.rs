@@ -47,6 +47,7 @@ impl Control {
             }
         }
         self.websockets.follow_settings(from != to, new.mark());
+        self.websockets.set_proxy(&new.http_proxy);
         Ok(())
     }
 

@@ -1,8 +1,7 @@
 //! Does privileged things with the process's own privileges.
 
-use std::net::{
-    IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket,
-};
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
@@ -11,13 +10,13 @@ use std::{fmt, io};
 
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
-use pqwg_config::{WebSocketUrl, config, files};
+use pqwg_config::{ProxyChoice, ProxyEnvironment, WebSocketUrl, config, files};
 use pqwg_proto::{Fingerprint, Letter, PresharedKey};
 use socket2::{Domain, Socket, Type};
 use tokio::task::spawn_blocking;
 
 use super::gate::Gate;
-use super::{Pending, Privileged, key_command, tcp};
+use super::{Connected, Pending, Privileged, key_command, tcp};
 use crate::sys;
 
 /// Does what a tunnel needs right here. The daemon's supervisor uses it too.
@@ -108,16 +107,38 @@ impl Privileged for InProcess {
         &self,
         peer: Fingerprint,
         url: &WebSocketUrl,
+        choice: &ProxyChoice,
         mark: u32,
-    ) -> Pending<TcpStream> {
-        let addresses = match url.host().parse::<IpAddr>() {
-            Ok(address) => Box::pin(std::future::ready(Ok(vec![(address, url.port()).into()]))),
-            Err(_) => self.resolve(peer, url.host(), url.port()),
+    ) -> Pending<Connected> {
+        let environment = ProxyEnvironment::read();
+        let proxy = environment.proxy_for(choice, url);
+        let (host, port) = proxy.map_or((url.host(), url.port()), |it| (it.host(), it.port()));
+        let addresses = match host.parse::<IpAddr>() {
+            Ok(address) => Box::pin(std::future::ready(Ok(vec![(address, port).into()]))),
+            Err(_) => self.resolve(peer, host, port),
         };
         let protect = self.embedder.protect.as_deref().cloned();
         let prepare =
             move |socket: &Socket| protect.as_ref().map_or(Ok(()), |it| it(socket.as_fd()));
-        Box::pin(async move { tcp::connect(addresses.await?, mark, prepare).await })
+        // Sent from here, so that a worker cannot choose where the proxy connects to.
+        let request = proxy.map(|proxy| proxy.connect_request(url));
+        let connect = async move {
+            let mut stream = tcp::connect(addresses.await?, mark, prepare).await?;
+            request.map_or(Ok(()), |request| stream.write_all(request.as_bytes()))?;
+            io::Result::Ok(stream)
+        };
+        let is_passed_over = *choice == ProxyChoice::Auto && environment.is_unusable();
+        let proxy = proxy.map(ToString::to_string);
+        Box::pin(async move {
+            match (connect.await, proxy) {
+                (Ok(stream), proxy) => Ok(Connected { stream, proxy }),
+                (Err(error), Some(it)) => Err(io::Error::other(format!("the proxy {it}: {error}"))),
+                (Err(error), None) if is_passed_over => Err(io::Error::other(format!(
+                    "{error}; HTTPS_PROXY is not used, as it is no http://host:port"
+                ))),
+                (Err(error), None) => Err(error),
+            }
+        })
     }
 
     fn tls_roots(&self, _peer: Fingerprint) -> Pending<Vec<Vec<u8>>> {

@@ -12,11 +12,20 @@ use std::pin::Pin;
 
 pub use in_process::InProcess;
 pub(crate) use in_process::{Embedder, ExtraEntropy, Post};
-use pqwg_config::WebSocketUrl;
+use pqwg_config::{ProxyChoice, WebSocketUrl};
 use pqwg_proto::{Fingerprint, PresharedKey};
 
 /// A result that may take a while. It is polled on a tokio runtime, and dropped if no longer wanted.
 pub type Pending<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
+
+/// A TCP connection that does not block, for a WebSocket.
+#[derive(Debug)]
+pub struct Connected {
+    /// The connection.
+    pub stream: TcpStream,
+    /// If it leads to a proxy, what to call that. It has been sent the CONNECT, and its answer is unread.
+    pub proxy: Option<String>,
+}
 
 /// The only way in which a running tunnel opens a socket, reads a file, runs a command or looks up a name.
 ///
@@ -41,13 +50,14 @@ pub trait Privileged: Send + Sync {
     /// Opens a listener that does not block, and whose connections have this fwmark.
     fn listen_websocket(&self, address: SocketAddr, mark: u32) -> io::Result<TcpListener>;
 
-    /// Makes a TCP connection that does not block to the host of a peer's `Fallback` URL.
+    /// Connects to the host of a peer's `Fallback` URL, or asks a proxy to.
     fn connect_websocket(
         &self,
         peer: Fingerprint,
         url: &WebSocketUrl,
+        proxy: &ProxyChoice,
         mark: u32,
-    ) -> Pending<TcpStream>;
+    ) -> Pending<Connected>;
 
     /// Reads the root certificates, in DER, for a peer's `wss` URL.
     fn tls_roots(&self, peer: Fingerprint) -> Pending<Vec<Vec<u8>>>;

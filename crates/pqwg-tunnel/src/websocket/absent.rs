@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use pqwg_config::WebSocketUrl;
+use pqwg_config::{ProxyChoice, WebSocketUrl};
 use pqwg_proto::{DataPlane, Fingerprint, WebSocketId};
 
 use crate::control::WebSocketNews;
@@ -16,6 +17,24 @@ pub(crate) struct WebSockets;
 
 #[derive(Default)]
 pub(crate) struct Mailboxes(());
+
+/// It cannot be dialled.
+pub struct WebSocketCall(());
+
+#[allow(missing_docs, reason = "the real one documents each")]
+impl WebSocketCall {
+    pub fn dial(_: &WebSocketUrl, _: &ProxyChoice) -> io::Result<Self> {
+        refuse_if(true).map(Self)
+    }
+
+    pub fn send(&mut self, _: &[u8]) -> io::Result<()> {
+        refuse_if(true)
+    }
+
+    pub fn receive(&mut self, _: Duration) -> io::Result<Option<Vec<u8>>> {
+        refuse_if(true).map(|()| None)
+    }
+}
 
 fn refuse_if(is_wanted: bool) -> io::Result<()> {
     if is_wanted {
@@ -41,6 +60,8 @@ impl WebSockets {
     }
 
     pub(crate) fn follow_settings(&self, _: bool, _: u32) {}
+
+    pub(crate) fn set_proxy(&self, _: &ProxyChoice) {}
 
     pub(crate) fn hang_up(&self) {}
 

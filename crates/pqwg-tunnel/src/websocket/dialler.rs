@@ -1,31 +1,23 @@
 //! A `Fallback` URL: connects whenever there is something to send.
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pqwg_config::WebSocketUrl;
 use pqwg_proto::{DropReason, Fingerprint, WebSocketId};
-use tokio::net::TcpStream;
-use tokio::task::{AbortHandle, yield_now};
-use tokio::time::{Instant, sleep_until, timeout};
-use tungstenite::client::client_with_config;
-use tungstenite::{ClientRequestBuilder, Error, HandshakeError, WebSocket};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep_until};
 
 use super::carry::carry;
+use super::dial::Dial;
 use super::mailbox::Mailbox;
-use super::stream::Stream;
-use super::{News, Shared, framer};
+use super::{News, Shared};
 
-/// For TLS and HTTP, once there is a TCP connection.
-const UPGRADE_LIMIT: Duration = Duration::from_secs(10);
 /// The least time from the start of one attempt to the start of the next.
 const PAUSE: Duration = Duration::from_secs(1);
 /// So many attempts in a row follow the loss of a connection, to outlast a web server's restart.
 const ATTEMPTS_AFTER_LOSS: u32 = 15;
-const MAX_FAILURE_LEN: usize = 200;
 
 /// It hangs up when dropped.
 pub(super) struct Dialler {
@@ -62,9 +54,8 @@ async fn run(shared: Arc<Shared>, mailbox: Arc<Mailbox>, peer: Fingerprint, url:
         // Boxed, so that a URL which is never needed costs little.
         match Box::pin(dial_and_carry(&shared, &mailbox, peer, &url)).await {
             Ok(()) => attempts_left = ATTEMPTS_AFTER_LOSS,
-            Err(error) => {
-                let failure = Some(describe(&url, &error));
-                (shared.tell)(News::Dialled { peer, id, failure });
+            Err(failure) => {
+                (shared.tell)(News::Dialled { peer, id, failure: Some(failure) });
                 attempts_left = u32::saturating_sub(attempts_left, 1);
                 if attempts_left == 0 {
                     shared.data.count_drops(DropReason::SendFailed, mailbox.take().len());
@@ -81,9 +72,12 @@ async fn dial_and_carry(
     mailbox: &Mailbox,
     peer: Fingerprint,
     url: &WebSocketUrl,
-) -> io::Result<()> {
+) -> Result<(), String> {
+    let (proxy, mark) = (shared.proxy.lock().clone(), shared.mark.load(Relaxed));
+    let dial =
+        Dial { privileged: &*shared.privileged, trust: &shared.trust, peer, url, proxy, mark };
     let (socket, remote) = tokio::select! {
-        dialled = dial(shared, peer, url) => dialled?,
+        dialled = dial.open() => dialled?,
         () = mailbox.hung_up.notified() => return Ok(()),
     };
     (shared.tell)(News::Dialled { peer, id: mailbox.id, failure: None });
@@ -97,51 +91,4 @@ async fn dial_and_carry(
     mailbox.set_open(false);
     (shared.tell)(News::Closed(mailbox.id));
     Ok(())
-}
-
-async fn dial(
-    shared: &Shared,
-    peer: Fingerprint,
-    url: &WebSocketUrl,
-) -> io::Result<(WebSocket<Stream>, SocketAddr)> {
-    let privileged = &*shared.privileged;
-    let tcp = privileged.connect_websocket(peer, url, shared.mark.load(Relaxed)).await?;
-    let remote = crate::sys::canonical(tcp.peer_addr()?);
-    let upgrade = async {
-        let tls = match url.is_secure() {
-            true => Some(shared.trust.begin(privileged, peer, url.host()).await?),
-            false => None,
-        };
-        let stream = Stream::new(TcpStream::from_std(tcp)?, tls);
-        // CDNs refuse a request that names no program.
-        let request = ClientRequestBuilder::new(url.to_string().parse().map_err(io::Error::other)?)
-            .with_header("User-Agent", "pqwg");
-        let mut progress = client_with_config(request, stream, Some(framer::config()));
-        loop {
-            match progress {
-                Ok((socket, _)) => return Ok((socket, remote)),
-                Err(HandshakeError::Interrupted(mut handshake)) => {
-                    yield_now().await;
-                    handshake.get_mut().get_mut().next_turn().await?;
-                    progress = handshake.handshake();
-                }
-                Err(HandshakeError::Failure(Error::Io(error))) => return Err(error),
-                Err(HandshakeError::Failure(Error::Http(response))) => {
-                    return Err(io::Error::other(format!(
-                        "it answered {}; check the URL, and that the web server passes WebSockets on",
-                        response.status()
-                    )));
-                }
-                Err(HandshakeError::Failure(error)) => return Err(io::Error::other(error)),
-            }
-        }
-    };
-    let silent = |_| io::Error::other("it took the connection, and then did not answer");
-    timeout(UPGRADE_LIMIT, upgrade).await.map_err(silent)?
-}
-
-/// Leaves out the URL's path, which may be meant as a secret. A certificate's names are anyone's text.
-fn describe(url: &WebSocketUrl, error: &io::Error) -> String {
-    let cause = error.to_string().replace(|c: char| c != ' ' && !c.is_ascii_graphic(), "?");
-    format!("{} port {}: {cause:.MAX_FAILURE_LEN$}", url.host(), url.port())
 }

@@ -1,4 +1,4 @@
-//! Feeds bytes to the server's side of a connection, for the fuzzer and the tests.
+//! Feeds bytes to either side of a connection, for the fuzzer and the tests.
 
 use std::io::{self, Read, Write};
 use std::time::Duration;
@@ -7,6 +7,7 @@ use tungstenite::protocol::Role;
 use tungstenite::{Bytes, WebSocket};
 
 use super::framer::{self, Framer, MAX_MESSAGE};
+use super::http_proxy;
 use super::upgrade::{self, Verdict};
 
 /// Gives its bytes a few at a time, with a refusal between the pieces, and takes all that is written.
@@ -54,6 +55,7 @@ fn datagrams(bytes: &[u8], role: Role, piece_len: usize) -> Vec<Bytes> {
 
 /// Panics unless what is made of a connection's bytes is bounded, and the same however they are cut up.
 pub fn check_any_connection(bytes: &[u8]) {
+    check_proxy_answer(bytes);
     let frames = match upgrade::judge(bytes) {
         Verdict::Upgrade(upgrade) => {
             assert!(upgrade.response.starts_with(b"HTTP/1.1 101 "));
@@ -66,6 +68,16 @@ pub fn check_any_connection(bytes: &[u8]) {
         let whole = datagrams(frames, role, usize::MAX);
         assert!(whole.iter().all(|datagram| datagram.len() <= MAX_MESSAGE));
         assert_eq!(datagrams(frames, role, 3), whole);
+    }
+}
+
+fn check_proxy_answer(bytes: &[u8]) {
+    let verdict = http_proxy::judge(bytes);
+    assert!(verdict.is_some() || bytes.len() < http_proxy::MAX_ANSWER);
+    let early = http_proxy::judge(&bytes[..bytes.len() / 2]);
+    assert!(early.is_none() || early == verdict);
+    if let Some(Err(text)) = verdict {
+        assert!(text.len() <= 140 && text.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
     }
 }
 

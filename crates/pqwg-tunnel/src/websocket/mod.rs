@@ -8,13 +8,16 @@
 //! One thread runs every connection, each as a task. It starts with the first setting that needs it.
 
 mod admission;
+mod call;
 mod carry;
 #[cfg(feature = "wss")]
 mod certificate;
+mod dial;
 mod dialler;
 mod framer;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
+mod http_proxy;
 mod listener;
 mod mailbox;
 mod stream;
@@ -32,11 +35,12 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pqwg_config::WebSocketUrl;
+use pqwg_config::{ProxyChoice, WebSocketUrl};
 use pqwg_proto::{DataPlane, Fingerprint, WebSocketId};
 use tokio::runtime;
 use tokio::sync::{Notify, oneshot};
 
+pub use call::WebSocketCall;
 pub(crate) use mailbox::Mailboxes;
 
 use self::admission::Admission;
@@ -65,6 +69,7 @@ struct Shared {
     admission: Mutex<Admission>,
     privileged: Arc<dyn Privileged>,
     mark: AtomicU32,
+    proxy: Mutex<ProxyChoice>,
     trust: tls::Trust,
     opened: Notify,
     tell: Box<dyn Fn(News) + Send + Sync>,
@@ -82,7 +87,7 @@ impl WebSockets {
         privileged: Arc<dyn Privileged>,
         tell: impl Fn(News) + Send + Sync + 'static,
     ) -> Self {
-        let (admission, mark, trust, opened) = Default::default();
+        let (admission, mark, proxy, trust, opened) = Default::default();
         let shared = Arc::new(Shared {
             data: inlet.data_plane().clone(),
             mailboxes: inlet.mailboxes().clone(),
@@ -90,6 +95,7 @@ impl WebSockets {
             admission,
             privileged,
             mark,
+            proxy,
             trust,
             opened,
             tell: Box::new(tell),
@@ -119,6 +125,13 @@ impl WebSockets {
         let is_new_mark = self.shared.mark.swap(mark, Relaxed) != mark;
         if is_new_mark || has_listener_moved {
             self.shared.mailboxes.hang_up_all(|mailbox| is_new_mark || mailbox.is_accepted);
+        }
+    }
+
+    /// A connection that was made another way is closed.
+    pub(crate) fn set_proxy(&self, proxy: &ProxyChoice) {
+        if std::mem::replace(&mut *self.shared.proxy.lock(), proxy.clone()) != *proxy {
+            self.hang_up();
         }
     }
 

@@ -5,10 +5,11 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
-use pqwg_config::FallbackSpec;
+use pqwg_config::{FallbackSpec, ProxyChoice};
 use pqwg_proto::DropReason;
-use pqwg_tunnel::Error;
+use pqwg_tunnel::{Error, WebSocketCall};
 
 use crate::end::{End, PATIENCE, SOCKETS, eventually, loopback, with};
 
@@ -202,4 +203,65 @@ fn a_path_that_stalls_costs_packets_and_is_replaced() {
     while server.receive() != hello {}
     // They were too old by the time that there was room.
     assert!(client.drops(DropReason::QueueDelay) + client.drops(DropReason::QueueOverflow) > 1500);
+}
+
+/// Takes one CONNECT, leads it to `server` whatever it names, and gives its head.
+fn http_proxy(server: SocketAddr) -> (ProxyChoice, std::sync::mpsc::Receiver<String>) {
+    let (listener, (sender, heads)) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), std::sync::mpsc::channel());
+    let choice = format!("http://Aladdin:open%20sesame@{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut near, mut head) = (listener.accept().unwrap().0, String::new());
+        let mut reader = io::BufReader::new(&near);
+        while io::BufRead::read_line(&mut reader, &mut head).unwrap() > 2 {}
+        sender.send(head).unwrap();
+        near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        let far = TcpStream::connect(server).unwrap();
+        thread::scope(|scope| {
+            for (mut from, mut to) in [(&near, &far), (&far, &near)] {
+                scope.spawn(move || io::copy(&mut from, &mut to));
+            }
+        });
+    });
+    (choice.parse().unwrap(), heads)
+}
+
+#[test]
+fn an_embedded_tunnel_goes_through_its_proxy_and_moves_to_a_new_one() {
+    let ((server, address), client) = (server(), End::new(2));
+    let (proxy, heads) = http_proxy(address);
+    client.apply(|request| request.http_proxy = Some(proxy)).unwrap();
+    introduce(&client, &server, ([127, 0, 0, 1], 1).into());
+    client.exchange(&server);
+    let head = heads.recv_timeout(PATIENCE).unwrap();
+    assert!(
+        head.starts_with("CONNECT 127.0.0.1:1 ") && head.contains("QWxhZGRpbjpvcGVuIHNlc2FtZQ==")
+    );
+
+    let (proxy, heads) = http_proxy(address);
+    client.apply(|request| request.http_proxy = Some(proxy)).unwrap();
+    eventually("it calls the new proxy", || {
+        client.send(&client.packet(&server, b"again"));
+        heads.try_recv().is_ok()
+    });
+}
+
+#[test]
+fn a_call_without_a_tunnel_passes_datagrams_both_ways() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (proxy, _heads) = http_proxy(listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let mut socket = tungstenite::accept(listener.accept().unwrap().0).unwrap();
+        while let Ok(message) = socket.read() {
+            if message.is_binary() {
+                socket.send(message).unwrap();
+            }
+        }
+    });
+    let mut call = WebSocketCall::dial(&"ws://127.0.0.1:1/".parse().unwrap(), &proxy).unwrap();
+    assert_eq!(call.receive(Duration::from_millis(10)).unwrap(), None);
+    for number in 0..100 {
+        call.send(&[number; 1200]).unwrap();
+        assert_eq!(call.receive(PATIENCE).unwrap(), Some(vec![number; 1200]));
+    }
 }

@@ -135,8 +135,11 @@ impl Supervisor {
                 opened(vec![privileged.listen_websocket(address, mark)?.into()])
             }
             Errand::ConnectWebSocket(peer, url) => {
-                let mark = self.grants.borrow().mark(self.proposal.borrow().as_ref());
-                opened(vec![privileged.connect_websocket(*peer, url, mark).await?.into()])
+                let (proxy, mark) = self.grants.borrow().way_out(self.proposal.borrow().as_ref());
+                let connected = privileged.connect_websocket(*peer, url, &proxy, mark).await?;
+                let mut name = SecretBuffer::default();
+                name.push(connected.proxy.unwrap_or_default());
+                (name, vec![connected.stream.into()])
             }
             Errand::TlsRoots(peer) => {
                 opened(vec![pour(channel::encode_roots(&privileged.tls_roots(*peer).await?))?])

@@ -8,7 +8,8 @@ use std::net::SocketAddr;
 
 use pqwg_config::change::{Plan, State};
 use pqwg_config::{
-    EndpointSpec, InterfaceSetup, Mode, PeerSetup, PeerStatus, PskSource, Request, Status,
+    EndpointSpec, InterfaceSetup, Mode, PeerSetup, PeerStatus, ProxyChoice, PskSource, Request,
+    Status,
 };
 use pqwg_proto::Fingerprint;
 
@@ -94,9 +95,10 @@ impl Grants {
         sockets.into_iter().chain(listeners_of(new)).chain(listeners_of(old)).find(is_it)
     }
 
-    /// The mark for a connection that is made now.
-    pub(super) fn mark(&self, proposal: Option<&Proposal>) -> u32 {
-        proposal.map_or(&self.state.interface, |proposal| &proposal.plan.interface).mark()
+    /// The proxy and the mark for a connection that is made now.
+    pub(super) fn way_out(&self, proposal: Option<&Proposal>) -> (ProxyChoice, u32) {
+        let interface = proposal.map_or(&self.state.interface, |it| &it.plan.interface);
+        (interface.http_proxy.clone(), interface.mark())
     }
 
     /// Whether a status, or part of one, names no command, path, host, port or mark but the operator's.
@@ -113,6 +115,7 @@ impl Grants {
             && [0, given.mark()].contains(&status.fwmark)
             && serves(status.metrics_listen, given.metrics_listen)
             && serves(status.websocket_listen, given.websocket_listen)
+            && [&ProxyChoice::Auto, &given.http_proxy].contains(&&status.http_proxy)
             && status.peers.iter().all(|peer| self.cover_peer(peer))
     }
 
@@ -125,7 +128,7 @@ impl Grants {
     }
 }
 
-/// Leaves out secrets, and the long lists that grant nothing.
+/// Leaves out keys, and the long lists that grant nothing.
 fn as_recorded(mut request: Request) -> Request {
     (request.private_key, request.previous_private_key) = (None, None);
     request.classic_private_key = None;
@@ -250,6 +253,8 @@ mod tests {
             "worker_lacks=",
             "metrics_listen=0.0.0.0:80",
             "websocket_listen=0.0.0.0:80",
+            "http_proxy=http://192.0.2.1:3128",
+            "http_proxy=off",
             "peer 2;preshared_key_command=fetch",
             "peer 1;preshared_key_command=sh;preshared_key_command=fetch",
             "peer 1;preshared_key_file=/etc/shadow",

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::mpsc;
 
 use parking_lot::Mutex;
-use pqwg_config::WebSocketUrl;
 use pqwg_config::config::SecretBuffer;
+use pqwg_config::{ProxyChoice, WebSocketUrl};
 use pqwg_proto::{Fingerprint, PresharedKey};
-use pqwg_tunnel::parts::{Pending, Privileged};
+use pqwg_tunnel::parts::{Connected, Pending, Privileged};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
@@ -75,10 +75,16 @@ impl Remote {
         Box::pin(async move { read(&answer.await?.0) })
     }
 
-    fn fetch_socket<T: From<OwnedFd> + 'static>(&self, errand: &Errand) -> Pending<T> {
+    fn fetch_socket<T: From<OwnedFd> + 'static>(
+        &self,
+        errand: &Errand,
+    ) -> Pending<(SecretBuffer, T)> {
         let answer = self.answer(errand);
         let too_many = || io::Error::from_raw_os_error(libc::EMFILE);
-        Box::pin(async move { answer.await?.1.pop().map(T::from).ok_or_else(too_many) })
+        Box::pin(async move {
+            let (bytes, mut sockets) = answer.await?;
+            Ok((bytes, sockets.pop().map(T::from).ok_or_else(too_many)?))
+        })
     }
 }
 
@@ -105,21 +111,27 @@ impl Privileged for Remote {
         Ok(self.open(&Errand::ListenWebSocket(address, mark), 1)?.remove(0))
     }
 
-    /// The supervisor knows the mark.
+    /// The supervisor knows the proxy and the mark.
     fn connect_websocket(
         &self,
         peer: Fingerprint,
         url: &WebSocketUrl,
+        _proxy: &ProxyChoice,
         _mark: u32,
-    ) -> Pending<TcpStream> {
-        self.fetch_socket(&Errand::ConnectWebSocket(peer, url.clone()))
+    ) -> Pending<Connected> {
+        let answer = self.fetch_socket(&Errand::ConnectWebSocket(peer, url.clone()));
+        Box::pin(async {
+            let (name, stream) = answer.await?;
+            let proxy = (!name.is_empty()).then(|| String::from_utf8_lossy(&name).into_owned());
+            Ok(Connected { stream, proxy })
+        })
     }
 
     fn tls_roots(&self, peer: Fingerprint) -> Pending<Vec<Vec<u8>>> {
         let stream = self.fetch_socket(&Errand::TlsRoots(peer));
         Box::pin(async {
             let mut bytes = Vec::new();
-            UnixStream::from_std(stream.await?)?.read_to_end(&mut bytes).await?;
+            UnixStream::from_std(stream.await?.1)?.read_to_end(&mut bytes).await?;
             Ok(channel::decode_roots(&bytes))
         })
     }

@@ -36,9 +36,18 @@ const UPLINK_FILES: [&str; 2] =
 
 /// Every name server that the host has been told of, ours included.
 pub(crate) fn name_servers() -> Vec<SocketAddr> {
+    resolver_files().flat_map(|file| file.servers()).collect()
+}
+
+/// Every domain in which the host has been told to seek a short name, ours included.
+pub(crate) fn search_domains() -> Vec<String> {
+    resolver_files().flat_map(|file| file.search().to_vec()).collect()
+}
+
+fn resolver_files() -> impl Iterator<Item = ResolvConf> {
     let read = |path| fs::read(path).unwrap_or_default();
     let files = [read(file::PATH), file::own().text()].into_iter().chain(UPLINK_FILES.map(read));
-    files.chain(resolvconf::records()).flat_map(|text| ResolvConf::parse(&text).servers()).collect()
+    files.chain(resolvconf::records()).map(|text| ResolvConf::parse(&text))
 }
 
 /// The program that has the say over /etc/resolv.conf. Others may be installed, or even running.
