@@ -46,6 +46,12 @@ impl View {
         }
         page.text
     }
+
+    pub(super) fn render_peer(self, peer: &PeerStatus) -> SecretBuffer {
+        let mut page = Page { view: self, text: SecretBuffer::default() };
+        page.peer(peer);
+        page.text
+    }
 }
 
 impl Page {

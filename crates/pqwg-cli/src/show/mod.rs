@@ -4,6 +4,7 @@ mod fields;
 mod host;
 mod human;
 pub(crate) mod json;
+mod watch;
 
 use std::env;
 use std::io::{self, IsTerminal};
@@ -26,9 +27,18 @@ pub(crate) struct Args {
     /// Print JSON, which holds no secrets
     #[arg(long, conflicts_with = "field")]
     json: bool,
+    /// Show only this peer: its name, fingerprint or public key
+    #[arg(long, value_name = "PEER")]
+    peer: Option<String>,
+    /// Keep a table of the peers up to date, with their rates; q quits
+    #[arg(long, conflicts_with_all = ["field", "json"])]
+    watch: bool,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    if args.watch || args.peer.is_some() {
+        return show_peers(args);
+    }
     let all = matches!(args.interface.as_str(), "all" | "interfaces");
     ensure!(args.interface != "interfaces" || args.field.is_none(), "`interfaces` takes no field");
     let (mut running, failure) = if all {
@@ -72,14 +82,65 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
 }
 
+fn show_peers(args: &Args) -> Result<()> {
+    let name = match args.interface.as_str() {
+        "interfaces" => bail!("`interfaces` takes neither --peer nor --watch"),
+        "all" => only_interface()?,
+        name => name.into(),
+    };
+    refuse_blocked(&name)?;
+    let mut status = Client::connect(&name)?.status(false)?;
+    keep_only(&name, args.peer.as_deref(), &mut status)?;
+    if args.watch {
+        return watch::run(&name, args.peer.as_deref(), status.peers);
+    }
+    status.peers.iter().try_for_each(|peer| match args.field {
+        Some(field) => output::print(fields::render(
+            field,
+            (args.interface == "all").then_some(&name),
+            &status,
+        )?),
+        None if args.json => output::line(format_args!("{:#}", json::peer(peer))),
+        None => output::print(view().render_peer(peer)),
+    })
+}
+
+fn only_interface() -> Result<String> {
+    match every_interface()? {
+        (_, Some(error)) => bail!(error),
+        (running, None) => match running.as_slice() {
+            [] => bail!("no interface is running"),
+            [(name, _)] => Ok(name.clone()),
+            _ => {
+                bail!("name one interface: {}", output::join(running.iter().map(|it| &it.0), ", "))
+            }
+        },
+    }
+}
+
+fn keep_only(interface: &str, peer: Option<&str>, status: &mut Status) -> Result<()> {
+    let Some(wanted) = peer else { return Ok(()) };
+    let is_meant = pqwg_fleet::matcher(wanted);
+    status.peers.retain(|peer| is_meant(&peer.name, peer.fingerprint));
+    ensure!(!status.peers.is_empty(), "{interface} has no peer {wanted:?}");
+    Ok(())
+}
+
 /// Prints one interface for people.
 pub(crate) fn print(name: &str, status: &Status) -> Result<()> {
-    let view = human::View {
+    output::print(view().render(name, status, pqwg_host::report(name).as_ref()))
+}
+
+fn view() -> human::View {
+    human::View {
         now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        colour: io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty()),
+        colour: has_colour(),
         reveal: env::var_os("WG_HIDE_KEYS").is_some_and(|value| value == "never"),
-    };
-    output::print(view.render(name, status, pqwg_host::report(name).as_ref()))
+    }
+}
+
+fn has_colour() -> bool {
+    io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 type Running = Vec<(String, Status)>;
