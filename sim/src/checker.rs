@@ -81,6 +81,7 @@ impl Checker {
                 Event::Established => self.tally.sessions += 1,
                 Event::Trouble(_)
                 | Event::PathChanged
+                | Event::Disconnected
                 | Event::Rejected(_)
                 | Event::Letter(_)
                 | Event::Exported(_) => {}

@@ -61,6 +61,8 @@ pub enum Event {
     Delivered(Vec<u8>),
     /// It reported a completed handshake.
     Established,
+    /// It reported that a peer has no session left.
+    Disconnected,
     /// It reported trouble.
     Trouble(Trouble),
     /// It reported that a peer is on another path.
@@ -361,6 +363,7 @@ impl Network {
             Output::Transmit(transmit) => return self.transmit(host, transmit),
             Output::Claim(claim) => return self.hosts[host].claims.push(claim),
             Output::Established(_) => Event::Established,
+            Output::Disconnected(_) => Event::Disconnected,
             Output::Trouble(_, trouble) => Event::Trouble(trouble),
             Output::PathChanged(_) => Event::PathChanged,
             Output::Searching(_)

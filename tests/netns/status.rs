@@ -1,5 +1,8 @@
 //! What a running interface tells its operator, and nobody else.
 
+mod connections;
+mod peers;
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{SystemTime, UNIX_EPOCH};

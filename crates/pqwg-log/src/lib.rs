@@ -7,4 +7,4 @@ mod limiter;
 mod queue;
 
 pub use limiter::Limiter;
-pub use queue::{dropped, flush, hold, say, send, start};
+pub use queue::{dropped, flush, hold, make_room, say, send, start};

@@ -22,6 +22,11 @@ impl Limiter {
         Self { limit, window, notice, window_ends: None, lines: 0 }
     }
 
+    /// From now on, allows at least so many lines in each window.
+    pub fn raise_to(&mut self, limit: u32) {
+        self.limit = self.limit.max(limit);
+    }
+
     /// Whether one more line may be logged.
     pub fn allow(&mut self) -> bool {
         self.allow_at(Instant::now())

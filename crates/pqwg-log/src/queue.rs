@@ -21,6 +21,7 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     stage: Stage::Direct,
     lines: VecDeque::new(),
     bytes: 0,
+    max_bytes: MAX_BYTES,
     writing_since: None,
     dropped: 0,
     unreported: 0,
@@ -31,6 +32,7 @@ struct Queue {
     stage: Stage,
     lines: VecDeque<(Sink, Level, String)>,
     bytes: usize,
+    max_bytes: usize,
     writing_since: Option<Instant>,
     dropped: u64,
     /// Those of `dropped` that no line has told of yet.
@@ -56,13 +58,19 @@ pub fn send(sink: Sink, level: Level, text: impl Display) {
     if queue.stage == Stage::Direct {
         drop(queue);
         sink(level, line);
-    } else if queue.bytes >= MAX_BYTES {
+    } else if queue.bytes >= queue.max_bytes {
         queue.dropped += 1;
         queue.unreported += 1;
     } else {
         queue.push(sink, level, line);
         CHANGED.notify_all();
     }
+}
+
+/// From now on, lets at least so many bytes wait besides the usual.
+pub fn make_room(bytes: usize) {
+    let mut queue = QUEUE.lock();
+    queue.max_bytes = queue.max_bytes.max(MAX_BYTES + bytes);
 }
 
 /// Keeps lines back until [`start`], for a process that must have no thread before it drops its privileges.

@@ -29,6 +29,33 @@ fn after_a_clean_restart_of_either_end_the_next_packet_arrives() {
 }
 
 #[test]
+fn a_connections_end_is_reported_once_at_a_goodbye_or_after_silence_and_never_at_a_rekey() {
+    let ends = |net: &Network| {
+        net.log
+            .iter()
+            .filter(|(_, host, event)| *host == 0 && *event == crate::Event::Disconnected)
+            .count()
+    };
+    let net = &mut connected();
+    for _ in 0..60 {
+        net.run(ms(5000));
+        assert!(net.ping(0, 1) && net.ping(1, 0));
+    }
+    assert!(ends(net) == 0 && net.info(0, 1).handshakes > 2);
+    net.run(ms(400_000));
+    let info = net.info(0, 1);
+    assert!(ends(net) == 1 && !info.has_said_goodbye);
+    assert!((ms(385_000)..ms(401_000)).contains(&info.silence));
+
+    assert!(net.ping(0, 1) && net.ping(1, 0));
+    net.stop(1);
+    net.run(ms(20));
+    assert!(ends(net) == 2 && net.info(0, 1).has_said_goodbye);
+    net.run(ms(400_000));
+    assert_eq!(ends(net), 2);
+}
+
+#[test]
 fn after_a_crash_three_probes_lead_to_a_handshake() {
     let net = &mut connected();
     net.restart(1);

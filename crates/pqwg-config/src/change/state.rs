@@ -130,6 +130,11 @@ impl State {
         Policy::new(&self.interface.groups).with_members(peers)
     }
 
+    /// How many peers there are.
+    pub fn peer_count(&self) -> usize {
+        self.peers.len()
+    }
+
     /// Each peer that has a `Via`, and the peer that it names.
     pub fn hubs(&self) -> impl Iterator<Item = (Fingerprint, Fingerprint)> {
         self.relayed.iter().filter_map(|&id| {

@@ -103,6 +103,8 @@ pub enum Output {
     Transmit(Transmit),
     /// A handshake with this peer completed.
     Established(Fingerprint),
+    /// This peer had a live session, and has none now.
+    Disconnected(Fingerprint),
     /// Something keeps this peer from connecting.
     Trouble(Fingerprint, Trouble),
     /// This peer was heard on another kind of path, or on another of its configured ones.

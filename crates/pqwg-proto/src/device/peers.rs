@@ -107,6 +107,10 @@ pub struct PeerInfo {
     pub echoes: u64,
     /// Unix time of its latest handshake.
     pub latest_handshake: Option<Duration>,
+    /// How long ago its latest authentic datagram came.
+    pub silence: Duration,
+    /// Whether its session was ended by a Goodbye, until that is erased.
+    pub has_said_goodbye: bool,
     /// Handshakes completed.
     pub handshakes: u64,
     /// Bytes of authenticated datagrams received.
@@ -158,6 +162,8 @@ pub(super) struct PeerState {
     /// When to look at the wall clock again.
     pub(super) expires_at: Option<Moment>,
     pub(super) retries: Option<Retries>,
+    /// Whether the caller was last told that it has a session.
+    pub(super) is_connected: bool,
     pub(super) initiation_queued: bool,
     pub(super) unanswered: u32,
     pub(super) last_sent_timestamp: Timestamp,
@@ -352,6 +358,8 @@ impl Device {
             rtt: connection.notes.rtt(),
             echoes: connection.notes.echoes,
             latest_handshake: connection.latest_handshake,
+            silence: now.monotonic.saturating_sub(connection.last_heard),
+            has_said_goodbye: connection.sessions.current.as_ref().is_some_and(|it| it.is_closed),
             handshakes: connection.handshakes,
             received_bytes: state.peer.received.get(),
             sent_bytes: state.peer.sent.get(),
@@ -401,6 +409,7 @@ impl Device {
             held_answer: None,
             expires_at: None,
             retries: None,
+            is_connected: false,
             initiation_queued: false,
             unanswered: 0,
             last_sent_timestamp: Timestamp::default(),

@@ -25,6 +25,12 @@ impl Device {
                 retries.settled = true;
             }
             self.outputs.push_back(Output::Established(fingerprint));
+            state.is_connected = true;
+        }
+        connection.newly_closed = false;
+        if state.is_connected && connection.live_session(now).is_none() {
+            state.is_connected = false;
+            self.outputs.push_back(Output::Disconnected(fingerprint));
         }
         if std::mem::take(&mut connection.newly_troubled) {
             self.outputs

@@ -48,10 +48,12 @@ pub(crate) struct Connection {
     /// As in [`crate::PeerHistory`].
     pub(crate) seen: Option<(u64, Fingerprint)>,
     pub(crate) handshakes: u64,
+    pub(crate) last_heard: Moment,
     pub(crate) trouble: Option<Trouble>,
 
     /// News that the control plane has yet to pass on.
     pub(crate) newly_established: bool,
+    pub(crate) newly_closed: bool,
     pub(crate) newly_troubled: bool,
     pub(crate) newly_reachable: bool,
 
@@ -104,8 +106,10 @@ impl Connection {
             latest_handshake: None,
             seen: None,
             handshakes: 0,
+            last_heard: Moment::ZERO,
             trouble: None,
             newly_established: false,
+            newly_closed: false,
             newly_troubled: false,
             newly_reachable: false,
             passive_keepalive_at: None,
@@ -330,6 +334,7 @@ impl Connection {
     /// An Echo leaves the 15 s timer running. It comes on our session, while the peer may be
     /// sending its data and keepalives on one that we no longer have.
     pub(crate) fn echo_received(&mut self, now: Moment) {
+        self.last_heard = now;
         self.notes.packet_received();
         self.postpone_persistent_keepalive(now);
         let about_to_expire = |session: &Session| {
@@ -368,7 +373,7 @@ impl Connection {
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
         let has_news = self.newly_established || self.newly_troubled || self.newly_reachable;
-        if self.demand == Demand::Wanted || has_news {
+        if self.demand == Demand::Wanted || has_news || self.newly_closed {
             return Some(Moment::ZERO);
         }
         let expiry = self.sessions.iter().map(|session| session.born + self.period().expiry());

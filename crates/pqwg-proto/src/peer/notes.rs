@@ -330,7 +330,7 @@ impl Connection {
     /// Rule N8: stops sending on a session, and cancels the timers that would.
     fn close(&mut self, session: SessionId) {
         if let Some(session) = self.sessions.get_mut(session) {
-            session.is_closed = true;
+            (session.is_closed, self.newly_closed) = (true, true);
         }
         self.cancel_reply_timers();
         self.notes.offers.stop_asking(session);

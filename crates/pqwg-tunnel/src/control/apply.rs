@@ -44,6 +44,12 @@ impl Control {
         let pause = starts_afresh.then(|| brake.hold()).transpose().map_err(Error::System)?;
 
         audit::log(&plan);
+        for (&id, peer) in plan.peers.iter().filter(|(_, it)| it.new.is_none() || it.is_replaced) {
+            self.end_and_forget_connection(
+                id,
+                if peer.new.is_none() { "removed" } else { "replaced" },
+            );
+        }
         probed.extend(self.successors(&plan));
         self.state.commit(&plan);
         let (now, withdrawals) = (sys::now(), self.end_exports(&plan));

@@ -4,6 +4,7 @@
 mod apply;
 mod audit;
 mod chronicle;
+mod connections;
 mod export;
 mod handle;
 mod metrics;
@@ -34,6 +35,7 @@ pub(crate) use chronicle::Chronicle;
 pub(crate) use handle::{Handle, Message};
 pub(crate) use websockets::WebSocketNews;
 
+use self::connections::Connections;
 use self::metrics::Metrics;
 use self::peer::Peer;
 use self::port::PortMove;
@@ -66,6 +68,7 @@ pub(crate) struct Control {
     route_changes: RouteChanges,
     chronicle: Chronicle,
     post: Option<Arc<Post>>,
+    connections: Connections,
     refusals: Refusals,
     privileged: Arc<dyn Privileged>,
     owns_socket: bool,
@@ -147,6 +150,7 @@ impl Control {
             route_changes: RouteChanges::default(),
             chronicle: parts.chronicle,
             post: parts.post,
+            connections: Connections::default(),
             refusals: Refusals::default(),
             privileged,
             owns_socket: parts.owns_sockets,
@@ -175,9 +179,12 @@ impl Control {
                 self.wakeup.0.notify_one();
                 tokio::task::yield_now().await;
             }
-            let wait = self
-                .device
-                .deadline()
+            self.log_due_ends();
+            let deadlines = [self.device.deadline(), self.connections.deadline()];
+            let wait = deadlines
+                .into_iter()
+                .flatten()
+                .min()
                 .map(|deadline| deadline.saturating_sub(sys::now().monotonic));
             tokio::select! {
                 () = self.wakeup.0.notified() => {}
@@ -215,6 +222,7 @@ impl Control {
             self.handle_output(Output::Transmit(transmit));
         }
         self.save_history();
+        self.end_all_connections();
     }
 
     fn save_history(&mut self) {
@@ -261,8 +269,10 @@ impl Control {
             }
             Output::Exported(peer, key) => self.export(peer, key),
             Output::Established(peer) => self.note_established(peer),
+            Output::Disconnected(peer) => self.note_disconnected(peer),
             Output::Expired(peer) => {
                 self.note_expired(peer);
+                self.end_connection(peer, "expired");
                 self.withdraw_export(peer);
             }
             Output::Unvouched(peer) => {

@@ -16,10 +16,9 @@ const PEERS_PER_TURN: usize = 1024;
 
 impl Control {
     pub(super) fn note_established(&mut self, id: Fingerprint) {
-        let (Some(peer), Some(info)) = (self.peers.get_mut(&id), self.device.peer(sys::now(), id))
-        else {
-            return;
-        };
+        let Some(info) = self.device.peer(sys::now(), id) else { return };
+        let is_new = self.note_connected(id, &info);
+        let Some(peer) = self.peers.get_mut(&id) else { return };
         self.port_move.note_handshake(&info);
         if let Some(feed) = &peer.psk_feed {
             feed.note_handshake(false, peer.configured.rekey_after);
@@ -28,9 +27,9 @@ impl Control {
             std::mem::replace(&mut peer.paths.logged_source, info.endpoint) != info.endpoint;
         let from = info.endpoint.map(|source| format!(", from {source}")).unwrap_or_default();
         let message = format_args!("handshake complete ({}){from}", info.key.protocol());
-        // There is only one first handshake for each peer, so the limit need not hide any.
-        match (info.handshakes, has_moved) {
-            (1, _) => log::info!("peer {}: {message}", peer.label()),
+        // Each peer's connections have a limit of their own.
+        match (is_new, has_moved) {
+            (true, _) => log::info!("peer {}: {message}", peer.label()),
             (_, true) => self.log_peer(Level::Info, id, message),
             (_, false) => self.log_peer(Level::Debug, id, message),
         }

@@ -61,6 +61,7 @@ impl Supervisor {
             if let Some(follows) = follows {
                 self.keeper.applied(self.grants.borrow().peers(), follows);
             }
+            self.make_room_in_log();
             sockets.into_iter().for_each(|sockets| self.use_sockets(sockets));
         }
         self.running.borrow_mut().retain(|&ticket, running| {

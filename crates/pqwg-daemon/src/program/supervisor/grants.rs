@@ -66,6 +66,10 @@ impl Grants {
         self.state.ids()
     }
 
+    pub(super) fn peer_count(&self) -> usize {
+        self.state.peer_count()
+    }
+
     /// Whether any peer waits for its `NextPublicKey` to connect.
     pub(super) fn has_next_key(&self, proposal: Option<&Proposal>) -> bool {
         !self.next_keys.is_empty() || proposal.is_some_and(|it| next_keys_of(&it.plan).count() > 0)

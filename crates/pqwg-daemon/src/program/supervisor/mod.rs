@@ -50,6 +50,13 @@ use crate::sys;
 /// Orders that may wait for a worker that does not read.
 const MAX_ORDERS: usize = 64;
 
+/// A captured worker must not fill the disk. An honest one logs in bursts, so the window is long.
+const LOG_WINDOW: Duration = Duration::from_secs(100);
+const LOG_LINES: u32 = 10_000;
+/// All peers may connect and leave at once, and none of those lines may be lost.
+const LOG_LINES_PER_PEER: u32 = 4;
+const LOG_BYTES_PER_PEER: usize = 384;
+
 /// What the daemon starts from.
 pub(super) struct Launch {
     pub(super) place: Place,
@@ -80,6 +87,7 @@ struct Supervisor {
     offload: bool,
     /// Lines for each status, known once the worker is ready.
     confinement: OnceCell<String>,
+    log_limiter: RefCell<Limiter>,
     ready: Notify,
     forgery: Notify,
 }
@@ -207,11 +215,23 @@ impl Supervisor {
             proposed_sockets: Cell::default(),
             offload: parts.options.offload,
             confinement: OnceCell::new(),
+            log_limiter: RefCell::new(Limiter::with_rate(
+                LOG_LINES,
+                LOG_WINDOW,
+                "the worker logs too much, so its lines are left out for up to 100s",
+            )),
             ready: Notify::new(),
             forgery: Notify::new(),
         };
         supervisor.use_sockets(errands::copies(&parts.sockets)?);
         Ok(supervisor)
+    }
+
+    /// The room stays when peers go, since their last lines are still on their way.
+    fn make_room_in_log(&self) {
+        let peers = self.grants.borrow().peer_count();
+        self.log_limiter.borrow_mut().raise_to(LOG_LINES + LOG_LINES_PER_PEER * peers as u32);
+        pqwg_log::make_room(LOG_BYTES_PER_PEER * peers);
     }
 
     /// If the worker is gone, its reports say so.
@@ -253,9 +273,6 @@ impl Supervisor {
         state_file: &mut StateFile,
         on_next_key: impl Fn(),
     ) -> Result<(), WorkerFailure> {
-        // A captured worker must not fill the disk. An honest one logs in bursts, so the window is long.
-        let notice = "the worker logs too much, so its lines are left out for up to 100s";
-        let mut limiter = Limiter::with_rate(10_000, Duration::from_secs(100), notice);
         let mut pieces = Pieces::default();
         // No buffer stands before it, so that no copy of an exported key stays behind.
         while let Ok(header) = reports.read_u16_le().await {
@@ -274,7 +291,7 @@ impl Supervisor {
                     }
                     self.ready.notify_one();
                 }
-                Report::Log(..) if !limiter.allow() => {}
+                Report::Log(..) if !self.log_limiter.borrow_mut().allow() => {}
                 Report::Log(Level::Error, text) => logger::fatal(&text),
                 Report::Log(level, text) => log::log!(level, "{text}"),
                 Report::Ask(ticket) => self.answer(ticket, None).await,
