@@ -9,7 +9,7 @@ use pqwg_proto::joining::{
     Claim, Door, Doors, Failure, Invitation, InvitationSecret, Joiner, Refusal, Welcome,
 };
 use pqwg_proto::{
-    Fingerprint, NetworkKey, NetworkSigner, Path, PrivateKey, Protocol, PublicKey, Suite,
+    Fingerprint, NetworkKey, NetworkSigner, Path, PrivateKey, Protocol, PublicKey, Reply, Suite,
 };
 
 use crate::{Datagram, Event, HostId, Network, ms, secs};
@@ -71,7 +71,7 @@ impl Party {
         self.net.restart(SERVER);
         self.net.hosts[SERVER].claims.clear();
         self.net.rng.fill(&mut self.doors.challenge.0);
-        self.net.hosts[SERVER].device.set_doors(self.doors.clone());
+        self.post(Reply::Doors(self.doors.clone()));
     }
 
     /// Starts a guest, or kills it and starts it again with the key that it has stored.
@@ -182,8 +182,12 @@ impl Party {
                 claim.welcome(key.fingerprint(), (&own, "vpn"), &self.signer, &coins)
             }
         };
+        self.post(Reply::Verdict(verdict));
+    }
+
+    pub(crate) fn post(&mut self, reply: Reply) {
         let now = self.net.now(SERVER);
-        self.net.hosts[SERVER].device.take_verdict(now, verdict);
+        self.net.hosts[SERVER].device.post(now, reply);
         self.net.poll(SERVER);
     }
 

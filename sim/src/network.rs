@@ -361,7 +361,9 @@ impl Network {
     fn handle(&mut self, host: HostId, output: Output) {
         let event = match output {
             Output::Transmit(transmit) => return self.transmit(host, transmit),
-            Output::Claim(claim) => return self.hosts[host].claims.push(claim),
+            Output::Letter(pqwg_proto::Letter::Claim(claim)) => {
+                return self.hosts[host].claims.push(claim);
+            }
             Output::Established(_) => Event::Established,
             Output::Disconnected(_) => Event::Disconnected,
             Output::Trouble(_, trouble) => Event::Trouble(trouble),

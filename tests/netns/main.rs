@@ -20,6 +20,7 @@ mod guides;
 #[cfg(feature = "websocket")]
 mod http_proxy;
 mod interop;
+mod joining;
 mod load;
 mod offload;
 mod paths;

@@ -1,11 +1,14 @@
 //! The one way in which a command changes a server: take the turn, edit, write, apply.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::SockaddrStorage;
 use pqwg_config::config::Config;
+use pqwg_config::files::folder_of;
 use pqwg_config::{Request, Status};
 use pqwg_control::{Client, ClientError};
 use pqwg_edit::{ConfigFile, Turn};
@@ -13,7 +16,7 @@ use pqwg_fleet::{Edit, Server, Written};
 use pqwg_host::Host;
 use pqwg_proto::IpNet;
 
-use crate::target::{Target, has_same_key, take_in_running};
+use crate::target::{Target, has_same_key};
 use crate::{host, output};
 
 pub(crate) const NOT_APPLIED: &str = "the file is changed, but the running interface does not match it; mend this and run `pqwg reload`";
@@ -39,7 +42,7 @@ impl Editing {
         if let Some(status) = running.as_ref().filter(|it| has_same_key(it, &file.config.interface))
             && saves
         {
-            take_in_running(&target, &mut file, status)?;
+            pqwg_host::take_in_running(&target.name, &mut file, status)?;
         }
         let mut server = Server::new(&target.name, file)?;
         if running.is_some() {
@@ -117,6 +120,31 @@ impl Editing {
     fn on_other_key(&self) -> Option<&Status> {
         self.server.running.as_ref().filter(|status| !has_key_of(status, self.server.config()))
     }
+}
+
+/// Refuses a config that the daemon, which gives up root's power over files, could not edit.
+pub(crate) fn require_own_files(server: &Server) -> Result<()> {
+    let path = server.file.path().canonicalize()?;
+    let is_ours =
+        |path: &Path| path.metadata().is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw());
+    ensure!(
+        is_ours(&path) && is_ours(folder_of(&path)),
+        "the daemon can edit {} only if its user owns that and its folder",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Refuses an upgrade that the daemon could not finish.
+pub(crate) fn require_upgradable(server: &Server, peer: &str) -> Result<()> {
+    let is_watched = server.running.is_none() || pqwg_host::config_path(&server.name).is_some();
+    ensure!(
+        is_watched && require_own_files(server).is_ok(),
+        "the old key of {peer} can work until the new one connects only if `pqwg up` starts the \
+         interface, and root owns the config and its folder; `pqwg peer reissue --suite \
+         mlkem768-x25519` replaces it at once"
+    );
+    Ok(())
 }
 
 /// The interface, if it is up and is this config's, and not another of the same name.

@@ -7,6 +7,7 @@ mod generate;
 mod health;
 mod host;
 mod init;
+mod join;
 mod keys;
 mod migrate;
 mod output;
@@ -18,7 +19,6 @@ mod set;
 mod show;
 mod suites;
 mod target;
-mod upgrade;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -72,6 +72,8 @@ enum Command {
         #[arg(long, value_name = "NAME", value_parser = keys::suite_parser())]
         suite: Option<pqwg_proto::Suite>,
     },
+    /// Join a server with its invitation: make a key, write the config, and connect
+    Join(join::Args),
     /// Start an interface, with its addresses, routes, DNS and firewall
     Up(host::UpArgs),
     /// Stop an interface and undo what `up` did, even after the daemon was killed
@@ -121,6 +123,8 @@ enum Command {
     // Config files
     /// Write a new server's config
     Init(init::Args),
+    /// Print a line with which a machine can join this server
+    Invite(Box<peer::invite::Args>),
     /// Add, list, change or remove a server's clients
     #[command(subcommand)]
     Peer(peer::Command),
@@ -170,6 +174,7 @@ fn run(command: Command) -> Result<ExitCode> {
 
         // Interfaces and the host
         Command::Demo { suite } => demo::demo(suite.unwrap_or_default()),
+        Command::Join(args) => join::run(&args),
         Command::Up(args) => host::up(&args),
         Command::Down(args) => host::down(&args),
         Command::Reload(args) => host::run_reload(&args),
@@ -194,6 +199,7 @@ fn run(command: Command) -> Result<ExitCode> {
 
         // Config files
         Command::Init(args) => init::run(&args),
+        Command::Invite(args) => peer::invite::run(&args),
         Command::Peer(command) => peer::run(&command),
         Command::Group(command) => peer::group::run(&command),
         Command::Pin(interface) => keys::pin(&interface.target),

@@ -8,15 +8,15 @@ use pqwg_config::config::KillSwitch;
 use pqwg_daemon::program::Foreground;
 use pqwg_proxy::{Exposure, Forward, Listener, Options, Password, Proxy, Service};
 
-use crate::output;
 use crate::target::Target;
+use crate::{join, output};
 
 const DEFAULT_SOCKS: &str = "127.0.0.1:1080";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A client's config
-    file: PathBuf,
+    /// A client's config [default: join with the invitation in PQWG_INVITATION or on standard input]
+    file: Option<PathBuf>,
     /// Serve SOCKS5 at PORT or ADDRESS:PORT [default, if nothing else is asked for: 127.0.0.1:1080]
     #[arg(long, value_name = "ADDR", value_parser = |text: &str| Listener::new(text, Service::Socks))]
     socks: Vec<Listener>,
@@ -38,7 +38,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let target = Target::of_any_file(&args.file, "proxy")?;
+    let Some(file) = &args.file else { return run_invited(&args) };
+    join::refuse_as_argument(&file.to_string_lossy())?;
+    let target = Target::of_any_file(file, "proxy")?;
     let foreground = Foreground::new(&target.name, log::LevelFilter::Info)?;
     let turn = pqwg_edit::Turn::take_to_apply(&target.path)?;
     let config = target.load()?;
@@ -60,23 +62,42 @@ pub(crate) fn run(args: Args) -> Result<()> {
         );
     }
 
-    let mut options = Options::default();
-    let forwards = args.forward.into_iter().map(Listener::from);
-    options.listeners = args.socks.into_iter().chain(args.http).chain(forwards).collect();
-    if options.listeners.is_empty() && args.expose.is_empty() {
-        options.listeners.push(Listener::new(DEFAULT_SOCKS, Service::Socks)?);
-    }
-    options.exposures.clone_from(&args.expose);
-    options.password = args.password_file.as_deref().map(read_password).transpose()?;
-    options.allow_anyone = args.allow_anyone;
-
-    let proxy = Proxy::start(&config, options)?;
+    let proxy = Proxy::start(&config, options(&args)?)?;
     foreground.serve(proxy.tunnel(), || {
         drop(turn);
         proxy.listeners().iter().for_each(output::note);
         args.expose.iter().for_each(output::note);
     });
     Ok(())
+}
+
+/// The key is stored nowhere, so all that could fail is tried before the invitation is spent.
+fn run_invited(args: &Args) -> Result<()> {
+    let options = options(args)?;
+    options.try_out()?;
+    let (invitation, key) = (join::read_invitation()?, pqwg_fleet::keys::new_private_key()?);
+    let joined = join::enter(&invitation, &key).0?;
+    let name = format!("proxy-{}", std::process::id());
+    let foreground = Foreground::new(&name, log::LevelFilter::Info)?;
+    let proxy = Proxy::start(&joined.own_config()?.following(Some(&joined.profile)), options)?;
+    foreground.serve(proxy.tunnel(), || {
+        proxy.listeners().iter().for_each(output::note);
+        args.expose.iter().for_each(output::note);
+    });
+    Ok(())
+}
+
+fn options(args: &Args) -> Result<Options> {
+    let mut options = Options::default();
+    let forwards = args.forward.iter().cloned().map(Listener::from);
+    options.listeners = args.socks.iter().chain(&args.http).cloned().chain(forwards).collect();
+    if options.listeners.is_empty() && args.expose.is_empty() {
+        options.listeners.push(Listener::new(DEFAULT_SOCKS, Service::Socks)?);
+    }
+    options.exposures.clone_from(&args.expose);
+    options.password = args.password_file.as_deref().map(read_password).transpose()?;
+    options.allow_anyone = args.allow_anyone;
+    Ok(options)
 }
 
 /// No message holds the file's name, which may be the password itself, typed in the wrong place.

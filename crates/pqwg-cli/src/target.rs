@@ -1,6 +1,5 @@
 //! The `NAME|FILE` argument.
 
-use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -9,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use pqwg_config::Status;
 use pqwg_config::config::{Config, InterfaceConfig};
 use pqwg_config::files::folder_of;
-use pqwg_control::{Client, validate_interface_name};
+use pqwg_control::validate_interface_name;
 use pqwg_edit::{ConfigFile, Turn};
 
 use crate::output;
@@ -25,6 +24,13 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// The config of this name in the config folder, even if the name looks like a file's.
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        validate_interface_name(name)?;
+        let path = std::path::absolute(config_dir().join(format!("{name}.conf")))?;
+        Ok(Self { name: name.into(), path, is_file: false })
+    }
+
     /// For a tunnel without a device, whose file may be called anything. It gets the name `spare`
     /// where the file's would not do for an interface.
     pub(crate) fn of_any_file(file: &Path, spare: &str) -> Result<Self> {
@@ -45,21 +51,8 @@ impl Target {
 /// Writes the running state back into the config.
 pub(crate) fn save_config(target: &Target, turn: &Turn, status: &Status) -> Result<()> {
     let mut file = ConfigFile::read(turn)?;
-    take_in_running(target, &mut file, status)?;
+    pqwg_host::take_in_running(&target.name, &mut file, status)?;
     Ok(file.save()?)
-}
-
-/// Merges the running state into a file's text. Whole keys are fetched only if that lacks a peer.
-pub(crate) fn take_in_running(
-    target: &Target,
-    file: &mut ConfigFile,
-    status: &Status,
-) -> Result<()> {
-    let known: HashSet<_> =
-        file.config.peers.iter().map(|it| it.public_key.fingerprint()).collect();
-    let lacks_keys = status.peers.iter().any(|peer| !known.contains(&peer.fingerprint));
-    let whole = lacks_keys.then(|| Client::connect(&target.name)?.status(true)).transpose()?;
-    Ok(file.take_in(whole.as_ref().unwrap_or(status), pqwg_host::baseline(&target.name).as_ref())?)
 }
 
 /// A folder that the user has named must exist: a new one would more likely be a typing mistake.

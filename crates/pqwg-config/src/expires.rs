@@ -24,7 +24,8 @@ enum When {
 
 impl Expires {
     /// What a file would say for `text` on the command line, which may count from now, as `30d` does.
-    pub(crate) fn typed(text: &str) -> String {
+    #[doc(hidden)]
+    pub fn typed(text: &str) -> String {
         let relative = || Self::after(UNIX_EPOCH.elapsed().ok()?, text);
         relative().or(text.parse().ok()).map_or(text.into(), |end| end.to_string())
     }

@@ -18,6 +18,7 @@ mod fallback;
 pub mod files;
 mod history;
 mod http_proxy;
+mod invited;
 pub mod profile;
 mod public_endpoint;
 mod rate;
@@ -36,6 +37,7 @@ pub use expires::Expires;
 pub use fallback::{FallbackSpec, MAX_FALLBACKS, WebSocketUrl};
 pub use history::History;
 pub use http_proxy::{HttpProxy, ProxyChoice, ProxyEnvironment};
+pub use invited::Invited;
 pub use public_endpoint::PublicEndpoint;
 pub use rate::Rate;
 pub use request::{

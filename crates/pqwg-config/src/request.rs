@@ -28,6 +28,8 @@ interface_table!(change_struct Request => Status {
         pub is_from_wg: bool,
         /// Whether the config has changed in what followers are given.
         pub publish: bool,
+        /// Whether the config has invitations or ephemeral peers, for which the daemon edits it.
+        pub admits: bool,
         /// Changes to peers, in order.
         pub peers: Vec<PeerChange>,
     }

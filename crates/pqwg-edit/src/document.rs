@@ -12,6 +12,7 @@ pub struct Document<'a> {
     text: &'a [u8],
     newline: &'static str,
     blocks: Vec<Block<'a>>,
+    invited: Vec<Block<'a>>,
     groups: Vec<Block<'a>>,
     splices: Vec<(Range<usize>, SecretBuffer)>,
     appended: SecretBuffer,
@@ -24,6 +25,8 @@ pub enum Place {
     Interface,
     /// By its position among the peers.
     Peer(usize),
+    /// By its position among the peers that are invited, and have no key yet.
+    Invited(usize),
     /// By its position among the groups.
     Group(usize),
 }
@@ -61,26 +64,33 @@ impl<'a> Document<'a> {
                 Line::Setting(key, value) => {
                     let (section, block) = match current {
                         Place::Interface => (Section::Interface, &mut blocks[0]),
-                        Place::Peer(index) => (Section::Peer, &mut blocks[index + 1]),
+                        Place::Peer(index) | Place::Invited(index) => {
+                            (Section::Peer, &mut blocks[index + 1])
+                        }
                         Place::Group(index) => (Section::Group, &mut groups[index]),
                     };
                     block.settings.push((key.within(section), range, value));
                 }
             }
         }
+        let has =
+            |block: &Block, setting| block.settings.iter().any(|it| it.0.setting() == setting);
+        let is_invited = |it: &mut Block| has(it, Key::Invitation) && !has(it, Key::PublicKey);
+        let invited = blocks.extract_if(1.., is_invited).collect();
         let crlf = lines(text).next().is_some_and(|line| line.ends_with(b"\r\n"));
         let newline = if crlf { "\r\n" } else { "\n" };
         Ok(Self {
             text,
             newline,
             blocks,
+            invited,
             groups,
             splices: Vec::new(),
             appended: SecretBuffer::default(),
         })
     }
 
-    /// How many `[Peer]` sections the original text has.
+    /// How many `[Peer]` sections with a key the original text has.
     pub fn peers(&self) -> usize {
         self.blocks.len() - 1
     }
@@ -222,6 +232,7 @@ impl<'a> Document<'a> {
         match place {
             Place::Interface => &self.blocks[0],
             Place::Peer(index) => &self.blocks[index + 1],
+            Place::Invited(index) => &self.invited[index],
             Place::Group(index) => &self.groups[index],
         }
     }

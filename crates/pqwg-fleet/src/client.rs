@@ -12,7 +12,7 @@ use pqwg_proto::{IpNet, PublicKey};
 use crate::{Edit, Error, Result, addresses, advice, comments, keys, roster};
 
 /// Short enough for almost any NAT.
-const NAT_KEEPALIVE: u16 = 25;
+pub(crate) const NAT_KEEPALIVE: u16 = 25;
 
 /// What a client is given.
 pub struct ClientConfig {
@@ -89,8 +89,9 @@ impl Edit<'_> {
         own.put_list(Key::Address, &addresses);
         // An empty line sets nothing, but tells `migrate --keys` that entries have been taken away.
         let old = self.old.filter(|_| is_pqwg);
-        let dns = name_servers(&peer, &addresses, &resolvers());
-        warn_of_name_servers(config, &peer, &dns);
+        let resolvers = resolvers();
+        let dns = name_servers(&peer, &addresses, &resolvers);
+        warn_of_name_servers(config, &peer, &resolvers);
         own.put_some(Key::DNS, old.filter(|it| dns.is_empty() && it.client_dns != dns).map(|_| ""));
         own.put_list(Key::DNS, &dns);
         if roster::is_member(&peer) {
@@ -155,10 +156,15 @@ pub(crate) fn name_servers(
     usable.map(IpAddr::to_string).chain(peer.client_dns.iter().cloned()).collect()
 }
 
-fn warn_of_name_servers(config: &Config, peer: &PeerConfig, entries: &[String]) {
+/// Warns of a full tunnel that can use none of the server's own name servers, `resolvers`.
+pub fn warn_of_name_servers(config: &Config, peer: &PeerConfig, resolvers: &[IpAddr]) {
     if !needs_resolvers(peer) {
         return;
     }
+    let own = addresses::own_addresses(config, peer);
+    // An ephemeral peer has yet to get its addresses.
+    let own = if own.is_empty() { &config.interface.addresses } else { &own };
+    let entries = name_servers(peer, own, resolvers);
     let servers = entries.iter().flat_map(|entry| entry.parse::<IpAddr>());
     if servers.clone().next().is_none() {
         log::warn!(

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use pqwg_config::change::State;
 use pqwg_config::config::{Config, Key, PeerConfig};
+use pqwg_config::text::Lines;
 use pqwg_config::{PeerChange, PeerStatus, Request, Status};
 use pqwg_edit::{Document, Edited, NewFiles};
 use pqwg_proto::{Group, GroupName};
@@ -23,6 +24,10 @@ pub struct Edit<'a> {
     pub changed: Vec<Key>,
     /// Files that stay only if the change is written.
     pub files: NewFiles,
+    /// Whether it makes or withdraws an invitation.
+    pub is_of_invitation: bool,
+    /// The lines that were asked for.
+    pub(crate) section: Lines,
     pub(crate) server: &'a Server,
     pub(crate) index: Option<usize>,
     /// The group that changes, in place of a peer.
@@ -57,6 +62,8 @@ impl<'a> Edit<'a> {
             unlisted: None,
             changed: Vec::new(),
             files: NewFiles::default(),
+            is_of_invitation: false,
+            section: Lines::default(),
             server,
             index,
             group: None,
@@ -75,6 +82,7 @@ impl<'a> Edit<'a> {
     pub fn changes_file(&self) -> bool {
         let (before, after) = (self.server.config(), self.config());
         self.old != self.new.as_ref()
+            || self.is_of_invitation
             || before.interface != after.interface
             || before.groups != after.groups
             // A line may say what a group gives anyway, and still matter once the group changes.
@@ -113,7 +121,8 @@ impl<'a> Edit<'a> {
         let groups = self.group.zip(server.running.as_ref());
         let groups =
             groups.and_then(|(name, running)| groups::in_force(self.config(), name, running));
-        let may_lack_routes = server.running.is_some() && self.asked.contains(&Key::AllowedIPs);
+        let may_lack_routes = server.running.is_some()
+            && (self.is_of_invitation || self.asked.contains(&Key::AllowedIPs));
         if !self.changes_file() {
             // What SaveConfig has taken in is about to count as saved.
             if server.config().interface.save_config && server.running.is_some() {

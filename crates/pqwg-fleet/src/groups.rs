@@ -12,6 +12,7 @@ use pqwg_config::{PeerChange, Status};
 use pqwg_edit::{Document, Place};
 use pqwg_proto::{Group, GroupName, Reach};
 
+use crate::server::sections;
 use crate::{Edit, Result, Server, Terms, advice};
 
 impl Server {
@@ -33,7 +34,7 @@ impl Server {
             }
         }
         if terms.get(Key::MayReach).is_some() {
-            self.members(name).for_each(|(index, _)| end_default(&mut document, index));
+            self.members(name).for_each(|(place, _)| end_default(&mut document, place));
         }
         let mut edit = Edit::new(self, None, document)?;
         let differs = |(setting, lines): &&(Key, Lines)| had.only(*setting) != *lines;
@@ -54,9 +55,9 @@ impl Server {
         self.refuse_removal(name)?;
         let mut document = self.file.document()?;
         self.place_of(name).into_iter().for_each(|place| document.remove(place));
-        for (index, peer) in self.members(name) {
+        for (place, peer) in self.members(name) {
             if has_rules(self.config(), name) {
-                end_default(&mut document, index);
+                end_default(&mut document, place);
             }
             if peer.groups.contains(&name) {
                 let mut rest = Lines::default();
@@ -64,7 +65,7 @@ impl Server {
                     Key::Groups,
                     &Vec::from_iter(peer.groups.iter().filter(|&&it| it != name)),
                 );
-                document.replace(Place::Peer(index), Key::Groups, &rest);
+                document.replace(place, Key::Groups, &rest);
             }
         }
         let mut edit = Edit::new(self, None, document)?;
@@ -78,7 +79,8 @@ impl Server {
             name != GroupName::ALL && rules.iter().any(|rule| rule.group() == Some(name))
         };
         let groups = config.groups.iter().filter(|it| it.name != name && names_it(&it.may_reach));
-        let peers = config.peers.iter().filter(|peer| names_it(&peer.may_reach));
+        let peers =
+            config.peers.iter().chain(&config.invited).filter(|peer| names_it(&peer.may_reach));
         let mut users = (groups.map(|group| format!("group {}", group.name)))
             .chain(peers.map(|peer| format!("peer {}", peer.label())));
         if let Some(user) = users.next() {
@@ -101,9 +103,9 @@ impl Server {
         self.config().groups.iter().position(|group| group.name == name).map(Place::Group)
     }
 
-    /// Those that have a section, with its position.
-    fn members(&self, name: GroupName) -> impl Iterator<Item = (usize, &PeerConfig)> {
-        let peers = self.config().peers.iter().enumerate();
+    /// Those that have a section, the invited among them.
+    fn members(&self, name: GroupName) -> impl Iterator<Item = (Place, &PeerConfig)> {
+        let peers = sections(self.config());
         peers.filter(move |(_, peer)| !peer.is_shared && is_in(&peer.groups, name))
     }
 }
@@ -204,11 +206,11 @@ pub(crate) fn side_effects(edit: &Edit, running: &Status) -> Vec<PeerChange> {
 }
 
 /// Gives `MayReach = none` to a peer that has no rules of its own.
-fn end_default(document: &mut Document, index: usize) {
-    if is_default(&document.lines(Place::Peer(index))) {
+fn end_default(document: &mut Document, place: Place) {
+    if is_default(&document.lines(place)) {
         let mut none = Lines::default();
         none.put(Key::MayReach, Reach::NONE);
-        document.replace(Place::Peer(index), Key::MayReach, &none);
+        document.replace(place, Key::MayReach, &none);
     }
 }
 

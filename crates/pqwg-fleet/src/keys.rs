@@ -188,7 +188,11 @@ pub fn of_server(config: &Config, protocol: Protocol) -> Result<Option<PublicKey
 
 pub(crate) const NO_SERVER_KEY: &str = "the server's config lacks the private key that its peers use; add PrivateKey or PrivateKeyFile";
 
-fn give_server_a_key(config: &Config, protocol: Protocol, document: &mut Document) -> Result<()> {
+pub(crate) fn give_server_a_key(
+    config: &Config,
+    protocol: Protocol,
+    document: &mut Document,
+) -> Result<()> {
     // Peers of this kind already rely on some key, which a hook must be setting.
     if config.peers.iter().any(|peer| is_post_quantum(peer) == protocol.is_post_quantum()) {
         refuse!("{NO_SERVER_KEY}");
@@ -258,7 +262,7 @@ fn new_pair(protocol: Protocol) -> Result<(Zeroizing<String>, PublicKey)> {
     Ok((secret, public?))
 }
 
-fn random() -> Result<Zeroizing<[u8; 32]>> {
+pub(crate) fn random() -> Result<Zeroizing<[u8; 32]>> {
     let mut bytes = Zeroizing::new([0; 32]);
     getrandom::fill(&mut *bytes).map_err(Error::Random)?;
     Ok(bytes)

@@ -21,6 +21,7 @@ mod client;
 mod comments;
 mod edit;
 mod groups;
+pub mod invitations;
 pub mod keys;
 pub mod migrate;
 pub mod profile;
@@ -32,7 +33,7 @@ mod terms;
 
 pub use addresses::{is_edge, own_addresses};
 pub use advice::warn_of_limits;
-pub use client::ClientConfig;
+pub use client::{ClientConfig, warn_of_name_servers};
 pub use edit::{Edit, Written};
 pub use groups::is_in;
 use pqwg_config::config;

@@ -74,12 +74,14 @@ impl Server {
 
     /// Like [`Self::find`], for a peer that must be there.
     pub fn require(&self, wanted: &str) -> Result<usize> {
+        self.refuse_invited(wanted)?;
         let lacks = || format!("{} has no peer {wanted:?}", self.file.path().display());
         self.find(wanted)?.ok_or_else(|| Error::Refused(lacks()))
     }
 
     /// Adds a client. A classical peer of that name is given its next key instead.
     pub fn add(&self, name: &str, choice: &KeyChoice, mut terms: Terms) -> Result<Edit<'_>> {
+        self.refuse_invited(name)?;
         let (config, index) = (self.config(), self.find(name)?);
         let is_member = terms.get(Key::Relay).is_some_and(|lines| !lines.is_empty());
         let of_mesh = roster::members(config).next().filter(|_| is_member);
@@ -111,8 +113,10 @@ impl Server {
     }
 
     /// Gives a peer new keys, which end its old ones at once.
-    pub fn reissue(&self, index: usize, choice: &KeyChoice, terms: Terms) -> Result<Edit<'_>> {
+    pub fn reissue(&self, index: usize, choice: &KeyChoice, mut terms: Terms) -> Result<Edit<'_>> {
         let peer = &self.config().peers[index];
+        // Whoever holds it could take the peer over again.
+        peer.invitation.iter().try_for_each(|_| terms.unset(Key::Invitation))?;
         if choice.protocol == Some(Protocol::Classic) && keys::is_post_quantum(peer) {
             refuse!("this peer is post-quantum; to make it classical, remove it and add it anew");
         }
@@ -135,11 +139,14 @@ impl Server {
             .transpose()
     }
 
-    /// Removes a peer from the file and the interface, whichever has it.
+    /// Removes a peer from the file and the interface, whichever has it, or withdraws its invitation.
     pub fn remove(&self, wanted: &str) -> Result<Edit<'_>> {
         let (mut document, index) = (self.file.document()?, self.find(wanted)?);
         index.into_iter().for_each(|index| document.remove_peer(index));
+        let invited = self.find_invited(wanted);
+        invited.into_iter().for_each(|index| document.remove(Place::Invited(index)));
         let mut edit = Edit::new(self, index, document)?;
+        edit.is_of_invitation = invited.is_some();
         if index.is_none() {
             // It may have been deleted by hand, or added by `pqwg set`, and still have access.
             let is_wanted = matcher(wanted);
@@ -163,7 +170,12 @@ impl Server {
     }
 
     /// Every change to a section but its removal. `index` is `None` for a new one.
-    fn edit(&self, index: Option<usize>, keys: Option<Keys>, mut terms: Terms) -> Result<Edit<'_>> {
+    pub(crate) fn edit(
+        &self,
+        index: Option<usize>,
+        keys: Option<Keys>,
+        mut terms: Terms,
+    ) -> Result<Edit<'_>> {
         let (mut document, mut files) = (self.file.document()?, NewFiles::default());
         let old = index.map(|index| &self.config().peers[index]);
         let had = index.map(|index| document.lines(Place::Peer(index))).unwrap_or_default();
@@ -186,13 +198,13 @@ impl Server {
         edit.asked = terms.settings.iter().map(|(setting, _)| *setting).collect();
         let differs = |(setting, lines): &&(Key, Lines)| had.only(*setting) != *lines;
         edit.changed = terms.settings.iter().filter(differs).map(|(setting, _)| *setting).collect();
-        (edit.keys, edit.files) = (keys, files);
+        (edit.keys, edit.files, edit.section) = (keys, files, terms.section());
         edit.checked()
     }
 
     /// The first endpoint that a server is told of is its own. Only a client that is given another
     /// records it, so all the rest follow when the server moves.
-    fn write_endpoint(&self, terms: &mut Terms, document: &mut Document) -> Result<()> {
+    pub(crate) fn write_endpoint(&self, terms: &mut Terms, document: &mut Document) -> Result<()> {
         let Some(given) = terms.endpoint.take() else { return Ok(()) };
         let interface = &self.config().interface;
         let at_port = |entry: &PublicEndpoint| entry.with_port(interface.listen_port);
@@ -205,6 +217,11 @@ impl Server {
         let is_own = public.is_some_and(|public| at_port(public) != at_port(&given));
         terms.put_list(Key::ClientEndpoint, Some(given).filter(|_| is_own).as_slice())
     }
+}
+
+/// Each peer and each invited one, with its place in the file if it has one there.
+pub(crate) fn sections(config: &Config) -> impl Iterator<Item = (Place, &PeerConfig)> {
+    (0..).map(Place::Peer).zip(&config.peers).chain((0..).map(Place::Invited).zip(&config.invited))
 }
 
 /// Tells whether a peer's name or fingerprint is the one that the user means.

@@ -61,6 +61,8 @@ pub enum Error {
     JournalVersion { path: PathBuf, version: u32 },
     #[error(transparent)]
     Daemon(#[from] ClientError),
+    #[error(transparent)]
+    Edit(#[from] pqwg_edit::Error),
     #[error("{context}: {cause}")]
     Within { context: String, cause: Box<Self> },
     #[error(

@@ -38,6 +38,7 @@ pub use forwarding::{forwarding_faults, forwarding_lacks};
 pub use host::Host;
 pub use lifecycle::{
     Leave, Preview, baseline, check, config_path, connect_to_new_daemon, interfaces, is_running,
+    take_in_running,
 };
 #[cfg(target_os = "linux")]
 use linux as system;

@@ -63,7 +63,8 @@ impl Needs {
             interface.table == Table::Auto
                 && interface.addresses.iter().any(|own| own.contains(prefix) && !is_single(own))
         };
-        let allowed_ips = config.peers.iter().flat_map(|peer| &peer.allowed_ips);
+        // With its routes in place, a peer joins without a change to the host.
+        let allowed_ips = config.peers.iter().chain(&config.invited).flat_map(|it| &it.allowed_ips);
         Self {
             name: name.to_owned(),
             addresses: interface.addresses.clone(),

@@ -58,6 +58,15 @@ pub struct Exposure {
 }
 
 impl Options {
+    /// Fails where a start with these options would, and keeps no port.
+    pub fn try_out(&self) -> Result<(), Error> {
+        self.check()?;
+        let bind = |&Listener { address, .. }: &Listener| {
+            std::net::TcpListener::bind(address).map_err(|cause| Error::Listen { address, cause })
+        };
+        self.listeners.iter().map(bind).collect::<Result<Vec<_>, _>>().map(drop)
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let is_open =
             |address: SocketAddr| !address.ip().to_canonical().is_loopback() && !self.allow_anyone;

@@ -24,8 +24,3 @@ pub use websocket::WebSocketCall;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use websocket::fuzz::check_any_connection;
-
-/// The manual's examples must compile.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/embedding.md")]
-mod manual {}

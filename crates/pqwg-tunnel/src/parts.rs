@@ -15,8 +15,8 @@ use tokio::io::Interest;
 use tokio::runtime::Runtime;
 
 use crate::control::{Chronicle, Control, Message};
-use crate::privileged::{ExtraEntropy, Post};
 pub use crate::privileged::{Connected, InProcess, Pending, Privileged};
+use crate::privileged::{ExtraEntropy, Post};
 pub use crate::sys::Framing;
 use crate::sys::{self, HostNews};
 use crate::tunnel::PacketDevice;

@@ -1,7 +1,7 @@
 //! Rules J1 to J6.
 
 use pqwg_proto::joining::{Doors, Failure, Refusal};
-use pqwg_proto::{DropReason, NetworkKey, Protocol, Suite};
+use pqwg_proto::{DropReason, NetworkKey, Protocol, Reply, Suite};
 
 use super::simulation::run_seeds;
 use crate::joining::{GUESTS, Party, SERVER};
@@ -84,7 +84,7 @@ fn a_recorded_claim_does_not_reach_a_keeper_that_has_restarted() {
 #[test]
 fn an_expired_or_withdrawn_invitation_gets_no_answer() {
     let expire = |party: &mut Party| party.net.hosts[SERVER].epoch += secs(3600);
-    let withdraw = |party: &mut Party| party.net.hosts[SERVER].device.set_doors(Doors::default());
+    let withdraw = |party: &mut Party| party.post(Reply::Doors(Doors::default()));
     for party in [joined(Suite::default(), expire), joined(Suite::default(), withdraw)] {
         assert_eq!(party.sent(SERVER).count(), 0);
         assert!(party.net.drops(SERVER, DropReason::NotInvited) > 100);

@@ -23,9 +23,8 @@ pub(crate) struct Args {
 }
 
 /// The hidden `pqwg daemon`.
-pub(crate) fn run(mut args: Args) -> ExitCode {
+pub(crate) fn run(args: Args) -> ExitCode {
     let name = args.program.interface.clone();
-    args.program.on_next_key = Some(crate::upgrade::look);
     let mut has_served = false;
     let code = program::run(args.program, || {
         has_served = true;
@@ -51,6 +50,7 @@ pub(crate) fn command() -> Result<Command> {
     let mut command = Command::new(env::current_exe().context("cannot find this program's file")?);
     command.arg("daemon").stdin(Stdio::null()).process_group(0);
     command.env_remove("NOTIFY_SOCKET").env_remove("WG_PROCESS_FOREGROUND");
+    command.env_remove(crate::join::VARIABLE);
     // The daemon changes its working folder.
     if let Some(Ok(file)) = env::var_os("SSL_CERT_FILE").map(std::path::absolute) {
         command.env("SSL_CERT_FILE", file);

@@ -14,7 +14,7 @@ pub(crate) use down::{Args as DownArgs, down, recover};
 pub(crate) use pause::{Args as PauseArgs, ResumeArgs, pause, resume};
 use pqwg_edit::Turn;
 pub(crate) use reload::reload;
-pub(crate) use up::{Args as UpArgs, protect, up};
+pub(crate) use up::{Args as UpArgs, protect, up, up_unless_it_is};
 
 use crate::output;
 use crate::target::Target;

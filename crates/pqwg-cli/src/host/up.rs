@@ -45,6 +45,16 @@ pub(crate) fn up(args: &Args) -> Result<()> {
     args.wait.map_or(Ok(()), |timeout| health::wait_until_working(name, timeout))
 }
 
+/// For `join`, which may be run again.
+pub(crate) fn up_unless_it_is(target: &Target) -> Result<()> {
+    let runs_from_it = pqwg_host::config_path(&target.name).as_ref() == Some(&target.path);
+    if runs_from_it && Host::lock(&target.name)?.is_up() {
+        return Ok(());
+    }
+    let interface = Interface { target: target.clone() };
+    start(&Args { foreground: false, keep_protection: false, ensure: false, wait: None, interface })
+}
+
 /// The hidden `pqwg protect`, which systemd runs before the network.
 pub(crate) fn protect(target: &Target) -> Result<()> {
     let _turn = Turn::take_to_apply(&target.path)?;

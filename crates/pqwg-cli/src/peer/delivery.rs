@@ -80,7 +80,7 @@ impl Delivery {
 }
 
 /// Sets both colours, so that the code scans on a dark terminal as on a light one.
-fn print_qr_code(config: &[u8]) -> Result<()> {
+pub(super) fn print_qr_code(config: &[u8]) -> Result<()> {
     let code = QrCode::with_error_correction_level(config, EcLevel::L)
         .ok()
         .context("the config does not fit in a QR code; give --output FILE instead")?;

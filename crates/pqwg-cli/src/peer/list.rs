@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use pqwg_config::config::Config;
+use pqwg_config::config::{Config, PeerConfig};
 use pqwg_config::words::span;
-use pqwg_config::{Expires, PeerStatus, Status};
-use pqwg_proto::{Destination, Fingerprint, Policy};
+use pqwg_config::{Expires, Invited, PeerStatus, Status};
+use pqwg_proto::{Destination, Fingerprint, Policy, Protocol};
 use serde_json::Value;
 
 use crate::editing::running_status;
@@ -46,12 +46,15 @@ enum Source {
     PeersFile,
     /// Nowhere: only the running interface has it.
     Interface,
+    /// In the config, with no key yet.
+    Invitation,
 }
 
 struct Entry {
     peer: PeerStatus,
     source: Source,
     has_next_key: bool,
+    invitation: Option<Invited>,
     /// `None` while the interface is down.
     is_running: Option<bool>,
 }
@@ -129,10 +132,14 @@ fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
     let all_running = || running.iter().flat_map(|status| &status.peers);
     let mut unmatched: HashMap<_, _> = all_running().map(|peer| (peer.fingerprint, peer)).collect();
     let mut entries = Vec::new();
-    for written in &config.peers {
+    let as_written = |written: &PeerConfig| {
         let mut peer = written.to_status();
         let rules = policy.may_reach(&written.may_reach, &written.groups);
         peer.may_reach = rules.map(|rules| rules.entries()).unwrap_or_default();
+        peer
+    };
+    for written in &config.peers {
+        let mut peer = as_written(written);
         let state = unmatched.remove(&peer.fingerprint);
         state.into_iter().for_each(|state| peer.take_state_from(state));
         let next = written.successor().map(|next| next.public_key.fingerprint());
@@ -142,6 +149,7 @@ fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
             peer,
             source,
             has_next_key: next.is_some(),
+            invitation: written.invitation.clone().filter(|it| it.uses > 0),
             is_running: running.is_some().then_some(state.is_some()),
         });
     }
@@ -150,9 +158,25 @@ fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
         peer,
         source: Source::Interface,
         has_next_key: false,
+        invitation: None,
         is_running: Some(true),
     }));
+    entries.extend(config.invited.iter().filter_map(|section| {
+        let (mut peer, invitation) = (as_written(section), section.invitation.clone());
+        peer.protocol = Protocol::PostQuantum(invitation.as_ref()?.suite);
+        let source = Source::Invitation;
+        Some(Entry { peer, source, has_next_key: false, invitation, is_running: None })
+    }));
     entries
+}
+
+fn invitation_note(Invited { until, uses, .. }: &Invited, now: Duration) -> String {
+    match uses {
+        _ if until.unix() <= now => "invitation expired".into(),
+        0 => "invitation used up".into(),
+        1 => format!("invited until {until}"),
+        _ => format!("{uses} more invited until {until}"),
+    }
 }
 
 impl Entry {
@@ -162,8 +186,16 @@ impl Entry {
             Source::Config => "config",
             Source::PeersFile => "peers_file",
             Source::Interface => "interface",
+            Source::Invitation => "invitation",
         }
         .into();
+        if matches!(self.source, Source::Invitation) {
+            object["fingerprint"] = Value::Null;
+        }
+        if let Some(Invited { until, uses, .. }) = &self.invitation {
+            object["invitation"] =
+                serde_json::json!({ "expires": until.to_string(), "uses": uses });
+        }
         object["running"] = (self.is_running == Some(true)).into();
         object["expired"] = self.peer.expires.is_some_and(|end| end.unix() <= now).into();
         object
@@ -175,11 +207,14 @@ impl Entry {
             0 => "now".into(),
             seconds => format!("{} ago", span(seconds).split(',').next().unwrap_or_default()),
         };
+        let invited = self.invitation.as_ref().map(|it| invitation_note(it, now));
         let note = match (self.source, self.is_running) {
             (Source::Interface, _) => "running, but not in the file",
             (_, Some(false)) => "not running until `pqwg reload`",
             (Source::PeersFile, _) => "from the PeersFile",
             _ if self.has_next_key => "until its new key connects",
+            (Source::Invitation, _) => invited.as_deref().unwrap_or_default(),
+            _ if invited.is_some() => &format!("new key: {}", invited.unwrap_or_default()),
             (Source::Config, _) if peer.relay => "mesh",
             (Source::Config, _) => "",
         };

@@ -2,6 +2,7 @@
 
 mod delivery;
 pub(crate) mod group;
+pub(crate) mod invite;
 mod list;
 mod options;
 mod report;
@@ -13,9 +14,9 @@ use pqwg_config::config::value;
 use pqwg_fleet::{Edit, roster};
 use report::{Outcome, Report};
 
-use crate::editing::Editing;
+use crate::editing::{Editing, require_upgradable};
 use crate::target::Target;
-use crate::{host, output, upgrade};
+use crate::{host, output};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -143,7 +144,7 @@ fn add(args: &Add) -> Result<()> {
     }
     let edit = server.add(name, &choice, terms).with_context(|| format!("{name} was not added"))?;
     if index.is_some() {
-        upgrade::require_possible(server, name)?;
+        require_upgradable(server, name)?;
     }
     finish(editing, edit, args.report, Some(&args.delivery))
 }
@@ -170,7 +171,7 @@ fn reissue(args: &Reissue) -> Result<()> {
 fn remove(Remove { subject, report }: &Remove) -> Result<()> {
     let editing = &Editing::begin(&subject.target)?;
     let edit = editing.server.remove(&subject.peer)?;
-    if edit.old.is_none() && edit.unlisted.is_none() && !report.ensure {
+    if edit.old.is_none() && edit.unlisted.is_none() && !edit.is_of_invitation && !report.ensure {
         editing.server.require(&subject.peer)?;
     }
     let outcome = Outcome::of_removal(&editing.server, &edit, &subject.peer);

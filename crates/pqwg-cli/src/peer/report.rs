@@ -109,7 +109,12 @@ impl Outcome {
                 "name": edit.unlisted.map_or(Some(wanted), |peer| peer.name.as_deref()),
                 "fingerprint": edit.unlisted.map(|peer| peer.fingerprint.to_string()),
             });
-            let line = format!("Removed {wanted} from {}; the file did not have it.", server.name);
+            let line = match edit.is_of_invitation {
+                true => format!("Withdrew the invitation of {wanted}."),
+                false => {
+                    format!("Removed {wanted} from {}; the file did not have it.", server.name)
+                }
+            };
             return Self { lines: vec![line], result: Some(result) };
         };
         let mut lines =

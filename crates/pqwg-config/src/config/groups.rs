@@ -77,7 +77,7 @@ impl Sections {
 
     /// Gives `config` these groups, and its peers up to `room` list entries from them.
     pub(super) fn resolve(self, config: &mut Config, mut room: usize) -> Result<(), Fault> {
-        let Config { interface, groups, peers, .. } = config;
+        let Config { interface, groups, peers, invited, .. } = config;
         let lines: Vec<_> = self.0.iter().map(|(_, section)| section.line).collect();
         for (name, mut section) in self.0 {
             section.spell_out_reach(interface).map_err(fault(section.line, Key::MayReach))?;
@@ -99,7 +99,7 @@ impl Sections {
         }
 
         let by_name: BTreeMap<_, _> = groups.iter().map(|group| (group.name, group)).collect();
-        for peer in peers {
+        for peer in peers.iter_mut().chain(invited) {
             let (of_rules, of_groups) =
                 (fault(peer.line, Key::MayReach), fault(peer.line, Key::Groups));
             peer.groups.sort_unstable();

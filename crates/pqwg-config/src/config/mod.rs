@@ -58,6 +58,8 @@ pub struct Config {
     pub interface: InterfaceConfig,
     /// The `[Peer]` sections, in order, and then those of the `PeersFile`.
     pub peers: Vec<PeerConfig>,
+    /// The `[Peer]` sections that have an `Invitation` and no key yet. Their `public_key` means nothing.
+    pub invited: Vec<PeerConfig>,
     /// The `[Group]` sections, in order.
     pub groups: Vec<GroupConfig>,
     /// What was accepted but is probably not meant, for the caller to show.
@@ -207,7 +209,9 @@ impl Config {
             change.expires.get_or_insert_default();
             change.rate_limit.get_or_insert_default();
         }
-        Request { peers, ..self.interface.to_request(mode) }
+        let mut sections = self.peers.iter().chain(&self.invited);
+        let admits = sections.any(|it| it.invitation.is_some() || it.ephemeral.is_some());
+        Request { peers, admits, ..self.interface.to_request(mode) }
     }
 
     /// Refuses what an interface would, and parsing cannot, since it also reads parts of configs.

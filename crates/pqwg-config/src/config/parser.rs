@@ -124,7 +124,7 @@ impl<'a> Parser<'a> {
                 return Err(self.error(self.line, None, Cause::NotInPeersFile));
             }
             Section::Interface => self.interface_line = self.interface_line.or(Some(self.line)),
-            Section::Peer if self.config.peers.len() == MAX_PEERS => {
+            Section::Peer if self.config.peers.len() + self.config.invited.len() == MAX_PEERS => {
                 return Err(self.error(self.line, None, Cause::TooManyPeers));
             }
             Section::Peer | Section::Group => self.peer.config.line = self.line,
@@ -280,12 +280,9 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         let PeerDraft { config: peer, public_key, name_line, .. } = std::mem::take(&mut self.peer);
-        let (key_line, key) =
-            public_key.ok_or_else(|| self.error(peer.line, None, Cause::NoPublicKey))?;
-        for own in [&peer.public_key].into_iter().chain(&peer.next_public_key) {
-            if let Some(other) = self.keys.insert(own.fingerprint(), peer.line) {
-                return Err(self.error(key_line, Some(key), Cause::SameKey(other)));
-            }
+        let is_invited = public_key.is_none() && peer.invitation.is_some() && peer.name.is_some();
+        if !is_invited {
+            self.take_keys(&peer, public_key)?;
         }
         if let Some(name) = &peer.name
             && let Some(other) = self.names.insert(name.clone(), peer.line)
@@ -298,10 +295,26 @@ impl<'a> Parser<'a> {
         if self.is_peers_file && (names_group || !peer.groups.is_empty()) {
             return Err(self.error(peer.line, None, Cause::NotInPeersFile));
         }
+        let list = if is_invited { &mut self.config.invited } else { &mut self.config.peers };
+        list.push(peer);
+        Ok(())
+    }
+
+    fn take_keys(
+        &mut self,
+        peer: &PeerConfig,
+        public_key: Option<(usize, Key)>,
+    ) -> Result<(), Error> {
+        let (key_line, key) =
+            public_key.ok_or_else(|| self.error(peer.line, None, Cause::NoPublicKey))?;
+        for own in [&peer.public_key].into_iter().chain(&peer.next_public_key) {
+            if let Some(other) = self.keys.insert(own.fingerprint(), peer.line) {
+                return Err(self.error(key_line, Some(key), Cause::SameKey(other)));
+            }
+        }
         if !peer.public_key.protocol().is_post_quantum() {
             self.first_classic.get_or_insert((key_line, key));
         }
-        self.config.peers.push(peer);
         Ok(())
     }
 

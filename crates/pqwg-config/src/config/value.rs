@@ -77,7 +77,9 @@ pub fn validate_name(name: &str) -> Result<(), Cause> {
 
 /// Whether `text` is a key, or a secret with its label, and so must not be shown.
 pub fn looks_like_key(text: &str) -> bool {
-    ["pqwg-secret:", "pqwg-network:"].iter().any(|label| text.contains(label))
+    ["pqwg-secret:", "pqwg-network:", "pqwg-invited:", "pqwg://"]
+        .iter()
+        .any(|label| text.contains(label))
         || text.parse::<PublicKey>().is_ok()
 }
 
@@ -152,6 +154,11 @@ pub fn span(text: &str) -> Option<u64> {
         _ => return None,
     };
     Some(u64::from(number.parse::<u32>().ok()?) * unit)
+}
+
+/// `Ephemeral`.
+pub(crate) fn silence(text: &str) -> Result<u64, Cause> {
+    span(text).filter(|&seconds| seconds > 0).ok_or(Cause::Expected("a span such as 10min"))
 }
 
 /// Word comes with a handshake, so a shorter time would cut members off while the server is there.
@@ -277,7 +284,7 @@ pub(crate) fn table(text: &str) -> Result<Table, Cause> {
 }
 
 /// Space, and the invisible marks that editors and web pages leave behind.
-pub(super) fn is_space(c: char) -> bool {
+pub(crate) fn is_space(c: char) -> bool {
     c.is_whitespace() || matches!(c, BYTE_ORDER_MARK | '\u{200b}')
 }
 

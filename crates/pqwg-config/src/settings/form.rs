@@ -66,6 +66,8 @@ pub(super) const COMMAND: Form<String> =
     Form { kind: Kind::Command, in_json: false, ..text("COMMAND", value::command) };
 /// Any text at all, as in wg-quick.
 pub(super) const HOOK: Form<String> = Form { parse: |text| Ok(text.into()), ..COMMAND };
+pub(super) const INVITATION: Form<crate::Invited> =
+    Form { kind: Kind::Secret, ..Form::new("", str::parse, crate::Invited::reveal) };
 /// Hex for people, and decimal on the socket.
 pub(super) const MARK: Form<u32> = Form {
     receive: Some(|text| field::clearable(text, field::parse)),

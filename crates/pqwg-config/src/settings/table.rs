@@ -28,7 +28,7 @@ use crate::config::value;
 pub(crate) use crate::config::{Consent, Forward, KillSwitch, Table};
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires, Rate};
-pub(crate) use crate::{EndpointSpec, FallbackSpec, ProxyChoice, PublicEndpoint};
+pub(crate) use crate::{EndpointSpec, FallbackSpec, Invited, ProxyChoice, PublicEndpoint};
 
 macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($input)* Interface
     running {
@@ -201,6 +201,11 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [NextPublicKey] next_public_key: Optional<PublicKey> = text("KEY", value::key);
         /// The preshared key that goes with that.
         [NextPresharedKey] next_psk: Optional<PresharedKey> = secret();
+        /// What lets a machine join as this peer.
+        [Invitation] invitation: Optional<Invited> = INVITATION;
+        /// The seconds of silence after which it is removed.
+        [Ephemeral] ephemeral: Optional<u64> =
+            Form::new("10min", value::silence, |seconds| format!("{seconds}s").into());
     }
     reported {
         /// Why the preshared key's file or command last failed, until it works again.

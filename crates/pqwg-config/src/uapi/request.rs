@@ -99,6 +99,7 @@ fn set_interface(request: &mut Request, key: &str, text: &str) -> Result<usize, 
     match key {
         _ if key == DIALECT.0 => request.is_from_wg = field::dialect(text).and(Ok(false))?,
         "automatic_fwmark" => request.automatic_fwmark = Some(field::parse(text)?),
+        "admits" => request.admits = field::flag(text)?,
         "publish" => request.publish = field::flag(text)?,
         "replace_peers" => request.mode = field::flag(text).and(Ok(Mode::ReplacePeers))?,
         "sync" => request.mode = field::flag(text).and(Ok(Mode::Sync))?,
@@ -175,6 +176,7 @@ fn interface_fields(request: &Request) -> Fields {
     request.send(&mut out);
     out.put_some("automatic_fwmark", request.automatic_fwmark);
     out.put_flag("replace_peers", request.mode == Mode::ReplacePeers);
+    out.put_flag("admits", request.admits);
     out.put_flag("publish", request.publish);
     out.put_flag("sync", request.mode == Mode::Sync);
     out

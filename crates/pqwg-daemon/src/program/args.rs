@@ -54,11 +54,6 @@ pub struct Args {
     #[arg(value_name = "IFACE", value_parser = interface_name)]
     pub interface: String,
 
-    /// Given the interface's name when a `NextPublicKey` may have connected. It must not block.
-    #[doc(hidden)]
-    #[arg(skip)]
-    pub on_next_key: Option<fn(&str)>,
-
     #[arg(skip)]
     pub(super) keys_only: bool,
 }
@@ -77,7 +72,6 @@ impl Args {
             mtu: None,
             log,
             interface: name,
-            on_next_key: None,
             keys_only: true,
         }
     }

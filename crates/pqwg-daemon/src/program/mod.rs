@@ -165,13 +165,10 @@ fn start(args: Args, on_ready: impl FnOnce()) -> Result<ExitCode, Error> {
     let request = config.map(|config| config.to_request(Mode::Merge));
     let lookups = pqwg_host::Lookups::new(&args.interface);
     let state_path = History::path(&args.interface).map(std::path::absolute).transpose()?;
-    let (hook, name) = (args.on_next_key, args.interface.clone());
-    let on_next_key = Box::new(move || hook.iter().for_each(|hook| hook(&name)));
     let config = args.config.as_ref().map(std::path::absolute).transpose()?;
     let place =
         keeper::Place { name: args.interface.clone(), config, options, post: Box::new(drop) };
-    let launch =
-        Launch { place, lookups, parts, account, request, socket, state_path, on_next_key };
+    let launch = Launch { place, lookups, parts, account, request, socket, state_path };
     supervisor::run(launch, || {
         drop(turn);
         on_ready();

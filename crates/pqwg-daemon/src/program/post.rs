@@ -1,5 +1,6 @@
 //! Letters and replies on the channel, without I/O. Each is cut into pieces, of which a short one is the last.
 
+use pqwg_proto::joining::{Claim, Doors, Verdict};
 use pqwg_proto::{Edition, Fingerprint, Letter, MAX_ANSWER, MAX_QUESTION, Reply};
 
 use super::channel::{MAX_PIECE, Malformed, Reader};
@@ -38,6 +39,7 @@ pub fn cut_letter(letter: &Letter) -> Vec<Vec<u8>> {
         Letter::News(edition) => cut(2, &[&edition.0]),
         Letter::Answer(answer) => cut(3, &[answer]),
         Letter::NoAnswer => cut(4, &[]),
+        Letter::Claim(claim) => cut(5, &[&claim.to_bytes()]),
         _ => Vec::new(),
     }
 }
@@ -49,6 +51,7 @@ fn decode_letter(mut fields: Reader) -> Result<Letter, Malformed> {
         2 => Letter::News(Edition(fields.take()?)),
         3 => Letter::Answer(fields.rest(MAX_ANSWER)?),
         4 => Letter::NoAnswer,
+        5 => Letter::Claim(Claim::from_bytes(&fields.rest(Claim::MAX_LEN)?).ok_or(Malformed)?),
         _ => return Err(Malformed),
     };
     fields.rest(0).map(|_| letter)
@@ -64,6 +67,8 @@ pub(super) fn cut_reply(reply: &Reply) -> Vec<Vec<u8>> {
         Reply::Answer(to, answer) if answer.len() > MAX_ANSWER => cut(1, &[to.as_bytes()]),
         Reply::Answer(to, answer) => cut(1, &[to.as_bytes(), answer]),
         Reply::Ask(question) => cut(2, &[question]),
+        Reply::Doors(doors) => cut(3, &[&doors.to_bytes()]),
+        Reply::Verdict(verdict) => cut(4, &[&verdict.to_bytes()]),
         _ => Vec::new(),
     }
 }
@@ -79,6 +84,8 @@ fn decode_reply(mut fields: Reader) -> Result<Reply, Malformed> {
         }
         1 => Reply::Answer(Fingerprint::from_bytes(fields.take()?), fields.rest(MAX_ANSWER)?),
         2 => Reply::Ask(fields.rest(MAX_LEN)?),
+        3 => Reply::Doors(Doors::from_bytes(&fields.rest(MAX_LEN)?).ok_or(Malformed)?),
+        4 => Reply::Verdict(Verdict::from_bytes(&fields.rest(MAX_LEN)?).ok_or(Malformed)?),
         _ => return Err(Malformed),
     })
 }

@@ -76,9 +76,10 @@ pub(crate) fn write(server: &Server, old: Option<&PeerConfig>, terms: &mut Terms
         ([], Some(_)) => had,
         ([], None) => {
             let unlisted = server.unlisted();
-            let routed = (config.peers.iter().flat_map(|peer| &peer.allowed_ips))
-                .chain(unlisted.iter().flat_map(|peer| &peer.allowed_ips))
-                .chain(&subnets);
+            let routed =
+                (config.peers.iter().chain(&config.invited).flat_map(|it| &it.allowed_ips))
+                    .chain(unlisted.iter().flat_map(|peer| &peer.allowed_ips))
+                    .chain(&subnets);
             free::next(subnets_of_server, routed.copied().collect(), &retired::read(server)?)?
         }
         (given, _) => given.iter().copied().map(IpNet::from).collect(),
@@ -115,7 +116,8 @@ pub(crate) fn check(server: &Server, old: Option<&PeerConfig>, new: &PeerConfig)
             // It may have been deleted from the file to make room.
             warnings.insert(format!("{taken}, which is not in the file, and loses it"));
         }
-        for peer in config.peers.iter().filter(is_other) {
+        let invited = config.invited.iter().filter(|peer| peer.name != new.name);
+        for peer in config.peers.iter().filter(is_other).chain(invited) {
             for theirs in &peer.allowed_ips {
                 let is_address = || is_host(theirs) && own.iter().any(|it| it.contains(theirs));
                 if theirs == prefix {

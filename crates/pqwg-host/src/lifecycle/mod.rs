@@ -8,14 +8,15 @@ mod reload;
 mod up;
 mod wish;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use daemon::{connect_to_new_daemon, is_running};
 pub use down::Leave;
 use pqwg_config::config::{Config, InterfaceConfig};
-use pqwg_config::{Mode, Request};
+use pqwg_config::{Mode, Request, Status};
 use pqwg_control::{Client, ClientError};
-use pqwg_edit::Baseline;
+use pqwg_edit::{Baseline, ConfigFile};
 pub use preview::Preview;
 use wish::Wish;
 
@@ -46,6 +47,15 @@ pub fn config_path(name: &str) -> Option<PathBuf> {
 /// What the interface's config said when it was last applied, if `up` started it.
 pub fn baseline(name: &str) -> Option<Baseline> {
     Journal::of(name).baseline()
+}
+
+/// Merges the running state into a file's text. Whole keys are fetched only if that lacks a peer.
+pub fn take_in_running(name: &str, file: &mut ConfigFile, status: &Status) -> Result<(), Error> {
+    let known: HashSet<_> =
+        file.config.peers.iter().map(|it| it.public_key.fingerprint()).collect();
+    let lacks_keys = status.peers.iter().any(|peer| !known.contains(&peer.fingerprint));
+    let whole = lacks_keys.then(|| Client::connect(name)?.status(true)).transpose()?;
+    Ok(file.take_in(whole.as_ref().unwrap_or(status), baseline(name).as_ref())?)
 }
 
 /// The interfaces that `up` has started and `down` has not ended, whether or not their daemons live.

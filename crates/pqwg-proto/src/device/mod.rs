@@ -43,7 +43,7 @@ use crate::cookie::CookieIssuer;
 use crate::data::Shared;
 use crate::entropy::Entropy;
 use crate::inbox::{Mail, QUEUE_CAPACITY};
-use crate::joining::{Claim, Lobby};
+use crate::joining::Lobby;
 use crate::notes::Features;
 use crate::peer::PeerId;
 use crate::rate_limit::RateLimiter;
@@ -117,8 +117,6 @@ pub enum Output {
     Unvouched(Fingerprint),
     /// This peer had expired, and may connect again.
     Readmitted(Fingerprint),
-    /// An invited machine wants to join. [`Device::take_verdict`] takes the keeper's answer.
-    Claim(Claim),
     /// The wall clock has jumped, so every session is being renewed.
     ClockJumped,
     /// A new key for another program, which this peer publishes too. See [`PeerSettings::exports`].

@@ -23,7 +23,7 @@ pub struct WebSocketCall(());
 
 #[allow(missing_docs, reason = "the real one documents each")]
 impl WebSocketCall {
-    pub fn dial(_: &WebSocketUrl, _: &ProxyChoice) -> io::Result<Self> {
+    pub fn dial(_: crate::Builder, _: &WebSocketUrl, _: &ProxyChoice) -> io::Result<Self> {
         refuse_if(true).map(Self)
     }
 

@@ -12,6 +12,7 @@ use super::dial::Dial;
 use super::framer::Framer;
 use super::stream::Stream;
 use super::tls::Trust;
+use crate::Builder;
 use crate::parts::{self, InProcess};
 
 /// Datagrams to and from a server's WebSocket, for a program that has no tunnel yet. Each call blocks.
@@ -22,9 +23,11 @@ pub struct WebSocketCall {
 }
 
 impl WebSocketCall {
-    /// Connects as a tunnel would. The error is safe to print.
-    pub fn dial(url: &WebSocketUrl, proxy: &ProxyChoice) -> io::Result<Self> {
-        let (privileged, trust) = (&InProcess::default(), &Trust::default());
+    /// Connects as the tunnel of `builder` would. The error is safe to print.
+    pub fn dial(builder: Builder, url: &WebSocketUrl, proxy: &ProxyChoice) -> io::Result<Self> {
+        let mut privileged = InProcess::default();
+        privileged.embedder = builder.embedder;
+        let (privileged, trust) = (&privileged, &Trust::default());
         let (runtime, peer) = (parts::runtime()?, Fingerprint::from_bytes([0; 32]));
         let dial = Dial { privileged, trust, peer, url, proxy: proxy.clone(), mark: 0 };
         let (socket, _) = runtime.block_on(dial.open()).map_err(io::Error::other)?;

@@ -258,7 +258,12 @@ fn a_call_without_a_tunnel_passes_datagrams_both_ways() {
             }
         }
     });
-    let mut call = WebSocketCall::dial(&"ws://127.0.0.1:1/".parse().unwrap(), &proxy).unwrap();
+    let mut call = WebSocketCall::dial(
+        pqwg_tunnel::Tunnel::over_packets(|_| {}).0,
+        &"ws://127.0.0.1:1/".parse().unwrap(),
+        &proxy,
+    )
+    .unwrap();
     assert_eq!(call.receive(Duration::from_millis(10)).unwrap(), None);
     for number in 0..100 {
         call.send(&[number; 1200]).unwrap();

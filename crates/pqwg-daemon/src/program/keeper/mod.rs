@@ -2,6 +2,7 @@
 //!
 //! It starts with the first letter or followed peer, so a daemon with neither pays nothing.
 
+mod admitting;
 mod home;
 mod inbox;
 
@@ -13,6 +14,7 @@ use pqwg_config::config::{self, Config};
 use pqwg_profile::{Following, Held, Publisher};
 use pqwg_proto::{Fingerprint, Letter, Reply};
 
+use self::admitting::Admitting;
 use self::inbox::{Inbox, Mail};
 use crate::sys;
 
@@ -21,6 +23,7 @@ pub(super) struct Keeper {
     inbox: Arc<Inbox>,
     place: Arc<Place>,
     start: Once,
+    admitting: Admitting,
 }
 
 /// What the keeper works on.
@@ -29,7 +32,7 @@ pub(super) struct Place {
     /// The daemon's `--config`. Otherwise `pqwg up` has left the path in the journal.
     pub(super) config: Option<PathBuf>,
     pub(super) options: config::Options,
-    /// Passes a reply to the tunnel. It is called on the keeper's thread, and may block.
+    /// Passes a reply to the tunnel. It is called on the keeper's threads, and may block.
     pub(super) post: Box<dyn Fn(Reply) + Send + Sync>,
 }
 
@@ -44,17 +47,29 @@ struct Work {
 
 impl Keeper {
     pub(super) fn new(place: Place) -> Self {
-        Self { inbox: Arc::default(), place: Arc::new(place), start: Once::new() }
+        let place = Arc::new(place);
+        let admitting = Admitting::new(place.clone());
+        Self { inbox: Arc::default(), place, start: Once::new(), admitting }
     }
 
     /// Takes a letter from the worker. Gives it back if too many wait.
     pub(super) fn deliver(&self, letter: Letter) -> Result<(), Letter> {
+        if let Letter::Claim(claim) = letter {
+            self.admitting.judge(claim);
+            return Ok(());
+        }
         self.wake();
         self.inbox.put(letter)
     }
 
+    /// A `NextPublicKey` may have connected.
+    pub(super) fn look_for_next_keys(&self) {
+        self.admitting.look_for_next_keys();
+    }
+
     /// A request has been applied that may go with a change to the config. It leaves these peers.
-    pub(super) fn applied(&self, running: Vec<Fingerprint>, follows: bool) {
+    pub(super) fn applied(&self, running: Vec<Fingerprint>, follows: bool, admits: bool) {
+        self.admitting.read_config(admits);
         self.inbox.put_running(running);
         if follows {
             self.wake();

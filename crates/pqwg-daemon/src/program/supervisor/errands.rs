@@ -57,9 +57,10 @@ impl Supervisor {
         let (proposal, sockets) = (self.proposal.take(), self.proposed_sockets.take());
         if let Some(proposal) = proposal.filter(|_| is_applied) {
             let follows = proposal.concerns_keeper.then(|| proposal.follows());
+            let admits = proposal.admits;
             Rc::make_mut(&mut self.grants.borrow_mut()).accept(proposal);
             if let Some(follows) = follows {
-                self.keeper.applied(self.grants.borrow().peers(), follows);
+                self.keeper.applied(self.grants.borrow().peers(), follows, admits);
             }
             self.make_room_in_log();
             sockets.into_iter().for_each(|sockets| self.use_sockets(sockets));

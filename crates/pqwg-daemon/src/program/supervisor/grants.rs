@@ -33,6 +33,7 @@ pub struct Proposal {
     tickets: BTreeMap<Ticket, Fingerprint>,
     /// Whether it may go with a change to the config, or to who has a profile.
     pub(super) concerns_keeper: bool,
+    pub(super) admits: bool,
 }
 
 impl Proposal {
@@ -44,12 +45,13 @@ impl Proposal {
 impl Grants {
     /// Works out what `request` calls for. Whether it is refused is for the worker to say.
     pub fn propose(&self, request: Request) -> Proposal {
-        let is_of_config = request.publish || request.mode != Mode::Merge;
+        let admits = request.admits;
+        let is_of_config = admits || request.publish || request.mode != Mode::Merge;
         let plan = self.state.plan_unchecked(as_recorded(request));
         let tickets = plan.staying().flat_map(|(peer, _)| tickets_of(peer)).collect();
         let comes_or_goes =
             plan.peers.values().any(|peer| peer.old.is_some() != peer.new.is_some());
-        Proposal { plan, tickets, concerns_keeper: is_of_config || comes_or_goes }
+        Proposal { plan, tickets, admits, concerns_keeper: is_of_config || comes_or_goes }
     }
 
     /// Takes on a request that the worker has applied.

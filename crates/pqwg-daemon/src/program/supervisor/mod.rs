@@ -67,8 +67,6 @@ pub(super) struct Launch {
     pub(super) request: Option<Request>,
     pub(super) socket: ControlSocket,
     pub(super) state_path: Option<PathBuf>,
-    /// Called when a `NextPublicKey` may have connected.
-    pub(super) on_next_key: Box<dyn Fn()>,
 }
 
 struct Supervisor {
@@ -102,16 +100,7 @@ pub(super) fn run(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> 
 }
 
 async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-    let Launch {
-        mut place,
-        lookups,
-        mut parts,
-        account,
-        request,
-        mut socket,
-        state_path,
-        on_next_key,
-    } = launch;
+    let Launch { mut place, lookups, mut parts, account, request, mut socket, state_path } = launch;
     let (mut state_file, history) = StateFile::open(state_path);
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -123,11 +112,13 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
     let ((reports, channel), (orders, unsent)) = (channel.into_split(), mpsc::channel(MAX_ORDERS));
     let (receipts, confirmer) = process::pair()?;
     spawn_local(process::write_orders(channel, receipts, unsent));
-    let keepers_orders = orders.clone();
-    // A worker that does not read holds up only the keeper's thread, which alone calls this.
+    let keepers_orders = parking_lot::Mutex::new(orders.clone());
+    // A worker that does not read holds up only the keeper's threads, which alone call this.
     place.post = Box::new(move |reply| {
+        // The pieces of two replies must not mix.
+        let orders = keepers_orders.lock();
         for piece in post::cut_reply(&reply) {
-            let _ = keepers_orders.blocking_send((Order::Reply(piece), vec![]));
+            let _ = orders.blocking_send((Order::Reply(piece), vec![]));
         }
     });
     let (supervisor, watch) =
@@ -178,7 +169,7 @@ async fn supervise(launch: Launch, on_ready: impl FnOnce() -> io::Result<()>) ->
         Ok(())
     };
     let listen = async {
-        supervisor.take_reports(reports, &account, &mut state_file, on_next_key).await?;
+        supervisor.take_reports(reports, &account, &mut state_file).await?;
         worker.wait().await
     };
     let result = tokio::select! {
@@ -271,7 +262,6 @@ impl Supervisor {
         mut reports: OwnedReadHalf,
         account: &Account,
         state_file: &mut StateFile,
-        on_next_key: impl Fn(),
     ) -> Result<(), WorkerFailure> {
         let mut pieces = Pieces::default();
         // No buffer stands before it, so that no copy of an exported key stays behind.
@@ -301,7 +291,7 @@ impl Supervisor {
                     if piece.is_empty()
                         && self.grants.borrow().has_next_key(self.proposal.borrow().as_ref())
                     {
-                        on_next_key();
+                        self.keeper.look_for_next_keys();
                     }
                 }
                 // An honest worker leaves so few letters with the keeper that none is turned away.
