@@ -189,6 +189,7 @@ impl PeerChange {
     pub fn keeping(peer: &PeerStatus) -> Self {
         let mut change = Self::new(peer.fingerprint);
         Key::ALL.iter().for_each(|&(key, ..)| change.copy_setting(key, peer));
+        change.previous_key = peer.previous_key.clone().map(Some);
         change.from_peers_file = peer.from_peers_file.then_some(true);
         Self { update_only: true, public_key_file: Some(peer.public_key_file.clone()), ..change }
     }

@@ -106,6 +106,13 @@ impl PeerSetup {
         Self { public_key: self.public_key.clone(), ..Self::blank(self.fingerprint, self.protocol) }
     }
 
+    /// These keys, with the other settings of `former`.
+    pub(crate) fn heir_of(self, former: Option<&Self>) -> Self {
+        let Some(former) = former else { return self };
+        let Self { fingerprint, public_key, public_key_file, previous_key, .. } = self;
+        Self { fingerprint, public_key, public_key_file, previous_key, ..former.clone() }
+    }
+
     /// Moves the settings out of `change`.
     pub(crate) fn update(&mut self, change: &mut PeerChange) {
         self.take_from(change);
@@ -117,7 +124,8 @@ impl PeerSetup {
 
     pub(crate) fn differing(&self, other: &Self, prefixes_differ: bool) -> Vec<Key> {
         let by_hand = [
-            (self.protocol != other.protocol).then_some(Key::PublicKey),
+            (self.protocol != other.protocol || self.fingerprint != other.fingerprint)
+                .then_some(Key::PublicKey),
             (self.psk != other.psk).then_some(Key::PresharedKey),
             prefixes_differ.then_some(Key::AllowedIPs),
             (self.endpoint != other.endpoint).then_some(Key::Endpoint),

@@ -86,6 +86,12 @@ pub enum Problem {
     /// It is a member of our server's mesh, and `FollowTimeout` has passed.
     #[error("no word from the server within FollowTimeout: it is cut off until a profile comes")]
     Unvouched,
+    /// The peer has said that our key has expired there.
+    #[error("it says that our key has expired: ask its operator for a later Expires")]
+    OurKeyExpired,
+    /// The peer has said that it has removed us.
+    #[error("it says that it has removed us: ask its operator to let us in again")]
+    OurKeyRemoved,
 }
 
 impl PeerStatus {

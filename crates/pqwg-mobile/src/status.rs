@@ -81,6 +81,10 @@ pub enum ProblemKind {
     NoEndpoint,
     /// The time in its `Expires` has come.
     Expired,
+    /// The peer says that our key has expired there.
+    OurKeyExpired,
+    /// The peer says that it has removed us.
+    OurKeyRemoved,
     /// See the reason.
     Other,
 }
@@ -131,6 +135,8 @@ impl From<pqwg_config::Problem> for Problem {
             Known::NoAnswer(_) | Known::Unreachable(_) => ProblemKind::NoAnswer,
             Known::NoEndpoint => ProblemKind::NoEndpoint,
             Known::Expired => ProblemKind::Expired,
+            Known::OurKeyExpired => ProblemKind::OurKeyExpired,
+            Known::OurKeyRemoved => ProblemKind::OurKeyRemoved,
             _ => ProblemKind::Other,
         };
         Self { kind, reason: problem.to_string() }

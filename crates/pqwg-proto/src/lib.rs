@@ -60,7 +60,7 @@ pub use keys::{
 };
 pub use notes::Standing;
 pub use paths::{Detour, Path, PathKind, Transmit, WebSocketId};
-pub use peer::Trouble;
+pub use peer::{Dismissal, Trouble};
 pub use post::{Edition, Letter, MAX_ANSWER, MAX_OPEN_QUESTIONS, MAX_QUESTION, Reply};
 #[doc(hidden)]
 pub use queues::{Backlog, Shedding};

@@ -25,6 +25,8 @@ pub(crate) struct Pending {
     pub(crate) peer: Arc<SharedPeer>,
     /// The fingerprint of the key of ours that answered.
     pub(crate) own: Fingerprint,
+    /// That of the peer's key that called.
+    pub(crate) theirs: Fingerprint,
     pub(crate) local_index: Index,
     pub(crate) remote_index: Index,
     pub(crate) born: Moment,

@@ -11,7 +11,7 @@ impl Network {
         self.configure(0, 1, |settings| settings.may_reach = rules);
     }
 
-    fn expire_in(&mut self, time: Duration) {
+    pub(super) fn expire_in(&mut self, time: Duration) {
         let at = secs((self.now(0).unix + time).as_secs());
         self.configure(0, 1, |settings| settings.expires = Some(at));
     }
@@ -67,11 +67,13 @@ fn at_its_expiry_a_peer_loses_its_session_and_gets_no_other() {
         net.log.clear();
         net.assert_cut_off();
         net.chat(secs(60), secs(1));
-        assert_eq!(net.transmissions(0).count(), 0);
+        let may_refuse = net.info(0, 1).key.protocol().is_post_quantum();
+        assert!(net.transmissions(0).all(|(_, it)| may_refuse && it.kind() == Kind::Response));
+        assert_eq!(net.tables(0).indices, 0);
         assert!(net.drops(0, DropReason::PeerExpired) > 0);
 
         net.configure(0, 1, |settings| settings.expires = None);
-        net.run(secs(6));
+        net.run(secs(16));
         assert!(net.ping(1, 0) && net.ping(0, 1));
     });
 }

@@ -5,6 +5,7 @@ mod battery;
 mod carrying;
 mod clocks;
 mod confirmation;
+mod dismissal;
 mod exports;
 mod floods;
 mod gate;
@@ -21,6 +22,7 @@ mod relay;
 mod retransmission;
 mod rotation;
 mod simulation;
+mod succession;
 mod timers;
 mod traffic;
 

@@ -4,10 +4,10 @@ use pqwg_proto::{DropReason, PrivateKey};
 
 use super::*;
 
-const NEW: [u8; 32] = [0x5a; 32];
+pub(super) const NEW: [u8; 32] = [0x5a; 32];
 
 impl Network {
-    fn rotate(&mut self, keeps_previous: bool) {
+    pub(super) fn rotate(&mut self, keeps_previous: bool) {
         let (now, host) = (self.now(0), &mut self.hosts[0]);
         let previous = keeps_previous.then(|| PrivateKey::from_bytes(host.seed));
         host.device.set_private_keys(now, Some(&PrivateKey::from_bytes(NEW)), previous.as_ref());

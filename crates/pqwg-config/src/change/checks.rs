@@ -35,6 +35,8 @@ pub enum Refusal {
         .0.display()
     )]
     DuplicateExportFile(PathBuf),
+    #[error("two peers would have the previous key {0}")]
+    DuplicatePreviousKey(Fingerprint),
     #[error("peer {peer} has a Via that names no other post-quantum peer: {name}")]
     UnknownHub { peer: String, name: String },
     #[error("peer {0} is classical, so it can have neither Via nor Relay")]
@@ -136,7 +138,7 @@ fn check_classic(state: &State, plan: &Plan) -> Result<(), Refusal> {
         .map_or(Ok(()), |peer| Err(Refusal::ClassicPeer(peer.fingerprint)))
 }
 
-/// No two peers share a name or an exported key's file, and each `Via` names a peer.
+/// No two peers share a name, a previous key or an exported key's file, and each `Via` names a peer.
 fn check_claims(state: &State, plan: &Plan) -> Result<(), Refusal> {
     let kept = |claim: &Claim| state.claims.get(claim).filter(|id| !plan.peers.contains_key(id));
     let mut taken = BTreeMap::new();
@@ -146,6 +148,7 @@ fn check_claims(state: &State, plan: &Plan) -> Result<(), Refusal> {
                 return Err(match claim {
                     Claim::Name(name) => Refusal::DuplicateName(name),
                     Claim::ExportFile(path) => Refusal::DuplicateExportFile(path),
+                    Claim::PreviousKey(key) => Refusal::DuplicatePreviousKey(key),
                 });
             }
         }

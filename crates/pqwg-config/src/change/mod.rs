@@ -12,6 +12,7 @@ mod own_keys;
 mod plan;
 mod rules;
 mod state;
+mod succession;
 #[cfg(test)]
 mod tests;
 

@@ -31,6 +31,8 @@ pub struct PeerPlan {
     pub old: Option<Arc<PeerSetup>>,
     /// `None` for one that goes.
     pub new: Option<Arc<PeerSetup>>,
+    /// For a new peer, the one whose sessions it takes over. That one is among those that go.
+    pub predecessor: Option<Arc<PeerSetup>>,
     /// It was removed and added again, so its sessions go.
     pub is_replaced: bool,
     /// It returns to its configured endpoint, even if that is unchanged.
@@ -121,13 +123,16 @@ impl Plan {
         let own = settings(self.interface_changes.clone());
         let own = own.map(|change| Difference { peer: None, name: None, change });
         let staying = self.staying().filter_map(|(new, peer)| {
-            let change = match &peer.old {
-                Some(old) => settings(old.differing(new, peer.is_rerouted))?,
+            let change = match peer.old.as_ref().or(peer.predecessor.as_ref()) {
+                Some(old) => {
+                    let lost = self.peers.get(&old.fingerprint).is_some_and(|it| it.is_rerouted);
+                    settings(old.differing(new, peer.is_rerouted || lost))?
+                }
                 None => Change::Added,
             };
             Some(of_peer(new, change))
         });
-        let removed = self.removed().map(|old| of_peer(old, Change::Removed));
+        let removed = self.dropped().map(|old| of_peer(old, Change::Removed));
         own.into_iter().chain(staying).chain(removed).collect()
     }
 }

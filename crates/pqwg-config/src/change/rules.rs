@@ -16,6 +16,7 @@ struct Draft<'a> {
     is_from_wg: bool,
     /// The post-quantum keys that the request spells out, anywhere.
     whole_keys: BTreeMap<Fingerprint, PublicKey>,
+    predecessors: BTreeMap<Fingerprint, Arc<PeerSetup>>,
     peers: BTreeMap<Fingerprint, PeerPlan>,
     owners: BTreeMap<IpNet, Option<Fingerprint>>,
     /// The prefixes that each peer was given since it was last stripped.
@@ -42,6 +43,7 @@ impl State {
             mode: request.mode,
             is_from_wg: request.is_from_wg,
             whole_keys: keys.map(|key| (key.fingerprint(), key.clone())).collect(),
+            predecessors: self.predecessors(request.mode, &changes),
             peers: BTreeMap::new(),
             owners: BTreeMap::new(),
             given: BTreeMap::new(),
@@ -170,14 +172,37 @@ impl Draft<'_> {
         if kept.is_none() || self.mode == Mode::Sync {
             self.strip(id);
         }
+        let predecessor = self.predecessors.remove(&id);
+        predecessor.iter().for_each(|former| self.take_over(former.fingerprint, id));
         let new = match (self.mode, kept, old) {
             (Mode::Merge, Some(kept), _) => kept.clone(),
             (Mode::ReplacePeers, _, Some(old)) => self.replacement(old, blank).into(),
+            (Mode::Merge, ..) => blank.heir_of(predecessor.as_deref()).into(),
             _ => blank.into(),
         };
         let (old, is_replaced) = (old.cloned(), old.is_some() && kept.is_none());
-        let peer = PeerPlan { old, new: Some(new), is_replaced, order, ..PeerPlan::default() };
+        let peer = PeerPlan {
+            old,
+            new: Some(new),
+            predecessor,
+            is_replaced,
+            order,
+            ..PeerPlan::default()
+        };
         self.peers.insert(id, peer);
+    }
+
+    /// Removes `former`. In a merge its successor starts with its prefixes.
+    fn take_over(&mut self, former: Fingerprint, successor: Fingerprint) {
+        let held = self.state.peers.get(&former).filter(|_| self.mode == Mode::Merge);
+        for &prefix in held.into_iter().flat_map(|held| &held.prefixes) {
+            let owner = self.owners.entry(prefix).or_insert(Some(former));
+            if *owner == Some(former) {
+                *owner = Some(successor);
+                self.given.entry(successor).or_default().push(prefix);
+            }
+        }
+        self.remove(former);
     }
 
     /// A replaced peer never loses its limits unasked, nor to stock `wg` anything that it cannot give back.
@@ -219,7 +244,9 @@ impl Draft<'_> {
         let mut handovers = Vec::new();
         for (prefix, to) in std::mem::take(&mut self.owners) {
             let from = self.state.owners.get(&prefix).copied();
-            for id in [from, to].into_iter().flatten().filter(|_| from != to) {
+            let former = to.and_then(|id| self.peers.get(&id)?.predecessor.as_ref());
+            let stays = from == to || former.is_some_and(|it| Some(it.fingerprint) == from);
+            for id in [from, to].into_iter().flatten().filter(|_| !stays) {
                 let peer = self.peers.entry(id).or_insert_with(|| {
                     let old = self.state.peer(id).cloned();
                     PeerPlan { new: old.clone(), old, order: usize::MAX, ..PeerPlan::default() }

@@ -38,12 +38,14 @@ pub(super) struct Held {
 pub(super) enum Claim {
     Name(String),
     ExportFile(PathBuf),
+    PreviousKey(Fingerprint),
 }
 
 impl Claim {
     pub(super) fn all_of(peer: &PeerSetup) -> impl Iterator<Item = Self> {
         let file = peer.export_key_file.clone().map(Self::ExportFile);
-        peer.name.clone().map(Self::Name).into_iter().chain(file)
+        let key = peer.previous_key.as_ref().map(|key| Self::PreviousKey(key.fingerprint()));
+        peer.name.clone().map(Self::Name).into_iter().chain(file).chain(key)
     }
 }
 

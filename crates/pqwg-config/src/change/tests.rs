@@ -198,3 +198,49 @@ fn the_differences_are_exactly_what_a_commit_changes() {
     }
     assert!(seen > 300, "{seen} changed peers exercise too little");
 }
+
+/// Peer `seed`, which had the key `previous`.
+fn successor(mode: Mode, seed: u8, previous: Option<u8>, lines: &str) -> Request {
+    let mut request = config("", &[(seed, lines)]).to_request(mode);
+    request.peers[0].previous_key = Some(previous.map(key));
+    request.peers[0].replace_allowed_ips = false;
+    request
+}
+
+#[test]
+fn a_new_peer_takes_over_the_one_with_which_it_shares_a_key() {
+    const LINES: &str = "Name = hub\nAllowedIPs = ::2\nMayReach = none";
+    for (mode, lines) in [(Mode::Sync, LINES), (Mode::Merge, "")] {
+        let mut state = state("", &[(2, LINES)]);
+        for (seed, previous) in [(3, Some(2)), (4, Some(2)), (2, None)] {
+            let request = successor(mode, seed, previous, lines);
+            assert_eq!(state.plan(request.clone()).unwrap().revoked(), BTreeSet::new());
+            let found = apply(&mut state, request);
+            let found: Vec<_> = found.into_iter().map(|it| (it.peer, it.change)).collect();
+            assert_eq!(found, [(Some(id(seed)), Change::Settings(vec![Key::PublicKey]))]);
+            let [peer] = &state.to_status().peers[..] else { panic!("not one peer") };
+            assert_eq!((peer.fingerprint, &peer.previous_key), (id(seed), &previous.map(key)));
+            assert_eq!((peer.allowed_ips.len(), peer.may_reach.len()), (1, 1));
+        }
+    }
+}
+
+#[test]
+fn a_peer_that_is_listed_to_stay_is_not_taken_over_and_no_two_share_a_previous_key() {
+    let mut state = state("", &[(2, "")]);
+    let mut request = successor(Mode::Sync, 3, Some(2), "");
+    request.peers.push(key(2).into());
+    assert_eq!(apply(&mut state, request.clone())[0].change, Change::Added);
+    request.peers.extend(successor(Mode::Sync, 4, Some(2), "").peers);
+    assert!(matches!(state.plan(request), Err(Refusal::DuplicatePreviousKey(_))));
+}
+
+#[test]
+fn only_a_peer_whose_place_nobody_takes_is_revoked() {
+    let state =
+        state("", &[(2, "Name = a"), (3, "AllowedIPs = ::3"), (4, ""), (5, "AllowedIPs = ::5")]);
+    let next = config("", &[(6, "Name = a"), (7, "AllowedIPs = ::3"), (4, "")]);
+    for mode in [Mode::Sync, Mode::ReplacePeers] {
+        assert_eq!(state.plan(next.to_request(mode)).unwrap().revoked(), [id(5)].into());
+    }
+}

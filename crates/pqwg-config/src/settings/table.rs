@@ -148,6 +148,11 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [] vouches_until: Optional<u64> = state().json_literal();
         /// Whether it is such a member.
         [] is_vouched: One<bool> = BOOLEAN.not_in_json();
+        /// A former key, which is good beside its present one. The peer that has had either until
+        /// now is taken over, with its sessions.
+        [] previous_key: Optional<PublicKey> = text("KEY", value::key::<PublicKey>)
+            .not_in_json()
+            .shown_as("previous key", |key| key.fingerprint().to_string());
         /// Seconds between keepalives; 0 is off.
         [PersistentKeepalive] persistent_keepalive: One<u16> =
             literal("SECONDS|off", value::keepalive)
@@ -225,6 +230,8 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [] path: Optional<String> = state();
         /// Why that is not `udp`, or why the relay does not stand in for it.
         [] path_reason: Optional<String> = state();
+        /// The `Endpoint` or `Fallback` entry that they take, if the peer has answered there.
+        [] answering_way: Optional<FallbackSpec> = text("HOST:PORT|URL", str::parse).not_in_json();
         /// The endpoint as configured.
         [] configured_endpoint: Optional<EndpointSpec> = text("HOST:PORT", value::endpoint);
         /// The handshake that made the live session, if there is one.
@@ -248,6 +255,8 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
             BOOLEAN.shown_as("rotation", |_| "it still uses our previous key".into());
         /// Whether that was with our present one. Both outlast a restart.
         [] uses_current_key: One<bool> = BOOLEAN;
+        /// Whether that was with its present key, and not with its `previous_key`.
+        [] is_key_proved: One<bool> = BOOLEAN.not_in_json();
         /// Unix time of its latest handshake, though that was before a restart.
         [] last_seen: Optional<u64> = state().json_literal();
         /// If it follows us, whether its profile is `current` or `behind`, or `unknown` if we publish none for it.

@@ -166,6 +166,8 @@ impl Problem {
             Self::NoEndpoint => "no_endpoint",
             Self::Expired => "expired",
             Self::Unvouched => "unvouched",
+            Self::OurKeyExpired => "our_key_expired",
+            Self::OurKeyRemoved => "our_key_removed",
         }
     }
 }
@@ -194,6 +196,8 @@ fn decode_problem(text: &str) -> Option<Problem> {
         Problem::NoEndpoint,
         Problem::Expired,
         Problem::Unvouched,
+        Problem::OurKeyExpired,
+        Problem::OurKeyRemoved,
     ]
     .into_iter()
     .find(|problem| problem.name() == name)

@@ -11,7 +11,7 @@ use crate::paths::{Carrier, Way};
 use crate::peer::{PeerId, SharedPeer};
 use crate::queues::{Cargo, FlowId};
 use crate::time::Moment;
-use crate::{DropReason, Fingerprint, Now, Transmit};
+use crate::{DropReason, Fingerprint, Now, PublicKey, Transmit};
 
 /// Who relays for whom, as the config says. It is empty on most interfaces.
 #[derive(Default)]
@@ -46,6 +46,16 @@ impl Relays {
             self.hubs.remove(&peer.id);
             self.origins.remove(&fingerprint);
         }
+    }
+
+    /// Rule 15: gives a peer a new key, under this table's lock so that no note finds it missing.
+    pub(crate) fn rename(&mut self, peer: &Arc<SharedPeer>, key: &PublicKey) {
+        let (hub, is_member) = (self.hub(peer.id).cloned(), self.is_member(peer));
+        self.set_hub(peer, None);
+        self.set_member(peer, false);
+        peer.key.set(key);
+        self.set_hub(peer, hub);
+        self.set_member(peer, is_member);
     }
 
     pub(crate) fn set_member(&mut self, peer: &Arc<SharedPeer>, is_member: bool) {

@@ -161,7 +161,8 @@ impl Device {
             _ => return Err(DropReason::UnknownIndex),
         };
         let state = self.peers.get_mut(&id).ok_or(DropReason::UnknownIndex)?;
-        let issuer = state.peer.key.fingerprint();
+        // Rule 15: it comes from the key that our latest hello addressed.
+        let issuer = state.pairing.as_ref().ok_or(DropReason::Superseded)?.theirs();
         let open = |mac1| Cookie::open(now, issuer, &mac1, nonce, sealed).ok();
         let cookie = match response_mac1 {
             Some(mac1) => open(mac1),

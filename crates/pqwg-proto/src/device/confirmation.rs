@@ -57,7 +57,7 @@ impl Shared {
         if now.monotonic >= entry.expires().min(entry.born + connection.period().expiry()) {
             return Err(DropReason::Expired);
         }
-        connection.set_ids(entry.own, peer.key.fingerprint());
+        connection.set_ids(entry.own, entry.theirs);
         let installed = connection.establish(now, session, from);
         let protocol = peer.key.protocol();
         if protocol.is_post_quantum() {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Device, Output};
-use crate::Now;
 use crate::peer::PeerId;
 use crate::time::Moment;
+use crate::{Dismissal, Now};
 
 /// A timer for a far date is set in steps, so that no runtime is asked to sleep for centuries.
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -46,6 +46,9 @@ impl Device {
             return;
         }
         let peer = state.peer.key.fingerprint();
+        if lapse.is_some() && !state.is_unvouched {
+            self.dismiss(now, id, Dismissal::Expired);
+        }
         self.pair(id);
         if let Some(state) = self.peers.get(&id).filter(|state| state.has_expired) {
             state.erase_sessions(self.shared());

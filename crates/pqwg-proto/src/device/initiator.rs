@@ -9,14 +9,14 @@ use super::queue::Task;
 use super::responder::transmits;
 use super::retries::Attempt;
 use crate::crypto::Refused;
-use crate::handshake::{Completion, Initiator};
+use crate::handshake::{Completion, Initiator, Unfinished};
 use crate::indices::Slot;
 use crate::paths::Way;
 use crate::peer::{Demand, PeerId};
 use crate::session::{Session, SessionKeys};
 use crate::time::MAX_JITTER_MILLIS;
 use crate::wire::{Header, Layout, Message};
-use crate::{DropReason, Now, Protocol, Trouble};
+use crate::{Dismissal, DropReason, Now, Protocol, Trouble};
 
 /// Responses to one hello that may wait or be tried at once. Whoever saw the hello can forge any
 /// number, so those on a path that is not the peer's get only half of the places.
@@ -64,9 +64,14 @@ impl Device {
             sender: ticket.index,
             receiver: 0,
         };
-        let datagrams = header.frame(&body, state.peer.key.fingerprint());
+        let datagrams = header.frame(&body, ticket.pairing.theirs());
         retries.open_attempt(now.monotonic, jitter, protocol, ticket.index, initiator, datagrams);
-        state.peer.connection.lock().jitter = jitter;
+        let mut connection = state.peer.connection.lock();
+        connection.jitter = jitter;
+        if let Some(dismissed_at) = connection.dismissed_at() {
+            retries.slow_down(now.monotonic, dismissed_at);
+        }
+        drop(connection);
         self.outputs.extend(state.transmit_hello(&self.data.0, now.monotonic, true));
         self.run_timers(now, ticket.peer);
         Ok(())
@@ -131,7 +136,7 @@ impl Device {
         ticket: &Ticket,
         response: Header,
         from: Way,
-        completion: Result<Completion, Refused>,
+        completion: Result<Completion, Unfinished>,
     ) -> Result<(), DropReason> {
         let id = self.next_serial();
         let state = ticket.holder(&mut self.peers)?;
@@ -139,6 +144,16 @@ impl Device {
         initiation.responses_failed += usize::from(completion.is_err());
         let peer = state.peer.clone();
         let protocol = peer.key.protocol();
+        if matches!(completion, Err(Unfinished::Expired))
+            // A handshake that the peer has made meanwhile is its later word.
+            && let Some(retries) = state.retries.as_mut().filter(|retries| !retries.settled)
+        {
+            retries.close_attempt(&self.data.0);
+            state.unanswered = 0;
+            peer.connection.lock().take_dismissal(now.monotonic, Dismissal::Expired);
+            self.run_timers(now, peer.id);
+            return Ok(());
+        }
         let Ok(completion) = completion else {
             // Classical WireGuard uses the psk only in its response.
             if protocol == Protocol::Classic {
@@ -156,7 +171,7 @@ impl Device {
         indices.set(ticket.index, Slot::Session(peer.clone(), keys.clone()));
         let mut connection = peer.connection.lock();
         connection.demand = Demand::None;
-        connection.set_ids(ticket.pairing.own(), peer.key.fingerprint());
+        connection.set_ids(ticket.pairing.own(), ticket.pairing.theirs());
         let installed = connection.establish(now, Session::new(keys, now.monotonic), Some(from));
         drop(connection);
         installed.evicted.inspect(|&index| indices.free(index));
@@ -168,7 +183,7 @@ impl Device {
             let header = Header { layout, sender: ticket.index, receiver: response.sender };
             peer.sent.add(layout.wire_len());
             // Rule P2: it takes the response's path, even if the endpoint stays on a better one.
-            let datagrams = header.frame(conf, peer.key.fingerprint());
+            let datagrams = header.frame(conf, ticket.pairing.theirs());
             self.outputs.extend(transmits(&self.data.0, now.monotonic, from, datagrams));
         }
         self.flush(now, &peer, true);

@@ -7,7 +7,7 @@ use super::Device;
 use super::queue::Task;
 use super::responder::{self, Origin, Rejection};
 use crate::crypto::{Refused, Secret};
-use crate::handshake::{Answer, Claim, Completion, Initiator, Pairing};
+use crate::handshake::{Answer, Claim, Completion, Initiator, Pairing, Unfinished};
 use crate::keys::Identity;
 use crate::paths::Way;
 use crate::peer::{PeerId, SpentTimestamps};
@@ -51,6 +51,7 @@ pub(super) enum Work {
         claim: Box<Claim>,
         /// With the time on our clock, unless any timestamp will do.
         spent: Option<(SpentTimestamps, Duration)>,
+        has_expired: bool,
         r: Secret,
     },
     Finish {
@@ -66,7 +67,7 @@ enum Done {
     Initiated(Ticket, Result<(Arc<Initiator>, Vec<u8>), Refused>),
     Identified(Origin, Arc<Identity>, Result<Box<Claim>, Refused>),
     Answered(Ticket, Origin, Result<(Timestamp, Answer), Rejection>),
-    Finished(Ticket, Header, Way, Result<Completion, Refused>),
+    Finished(Ticket, Header, Way, Result<Completion, Unfinished>),
 }
 
 impl Job {
@@ -95,10 +96,10 @@ impl Job {
                 let claim = Claim::read(identity, origin.header.sender, std::mem::take(body));
                 Done::Identified(*origin, identity.clone(), claim.map(Box::new))
             }
-            Work::Answer { ticket, origin, claim, spent, r } => Done::Answered(
+            Work::Answer { ticket, origin, claim, spent, has_expired, r } => Done::Answered(
                 ticket.clone(),
                 *origin,
-                responder::answer(ticket, claim, spent.as_ref(), r),
+                responder::answer(ticket, claim, spent.as_ref(), *has_expired, r),
             ),
             Work::Finish { ticket, initiator, header, from, body } => Done::Finished(
                 ticket.clone(),

@@ -19,6 +19,7 @@ mod profiles;
 mod queue;
 mod responder;
 mod retries;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -65,6 +66,8 @@ pub struct Device {
 
     peers: BTreeMap<PeerId, Box<PeerState>>,
     peer_ids: BTreeMap<Fingerprint, PeerId>,
+    /// The peers that have a previous key, by that key.
+    previous_ids: BTreeMap<Fingerprint, PeerId>,
     /// The source of peer and session ids.
     serial: u64,
     /// When each peer next has a timer due.
@@ -166,6 +169,7 @@ impl Device {
             features: Some(Self::default_features()),
             peers: BTreeMap::new(),
             peer_ids: BTreeMap::new(),
+            previous_ids: BTreeMap::new(),
             serial: 0,
             timers: BTreeSet::new(),
             absent: BTreeMap::new(),

@@ -4,7 +4,7 @@ use super::{Device, Output};
 use crate::data::Sealer;
 use crate::notes::{Features, Kind, Note};
 use crate::peer::{PeerId, Permit, SharedPeer};
-use crate::{Fingerprint, Now, Transmit, crypto};
+use crate::{Dismissal, Fingerprint, Now, Transmit, crypto};
 
 impl Device {
     /// Sets whether AES-256-GCM is offered to post-quantum peers. At first it is.
@@ -23,7 +23,14 @@ impl Device {
     /// [`echoes`](super::PeerInfo::echoes) or [`handshakes`](super::PeerInfo::handshakes) will rise.
     /// Any packet from the peer ends the probing, so on a lossy path ask again.
     pub fn probe(&mut self, now: Now, peer: Fingerprint) {
-        let Some(peer) = self.state(peer).map(|state| state.peer.clone()) else { return };
+        let Some(state) = self.peer_ids.get(&peer).and_then(|id| self.peers.get_mut(id)) else {
+            return;
+        };
+        let peer = state.peer.clone();
+        // Rule 16: whoever asks need not wait for the next of the few hellos.
+        if peer.connection.lock().dismissed_at().is_some() {
+            state.redirect_retries(now.monotonic, &self.data.0);
+        }
         peer.connection.lock().probe_now(now.monotonic);
         self.run_timers(now, peer.id);
     }
@@ -35,10 +42,26 @@ impl Device {
         let mut peers: Vec<_> = self.peers.values().collect();
         peers.sort_by_key(|state| state.was_hub);
         let goodbyes = |peer: &SharedPeer| {
-            let notes = peer.connection.lock().say_goodbye(now.monotonic);
+            let notes = peer.connection.lock().say_goodbye(now.monotonic, None);
             self.seal_notes(peer, notes)
         };
         peers.into_iter().flat_map(|state| goodbyes(&state.peer)).collect()
+    }
+
+    /// [Removes](Self::remove_peer) a peer, and tells it so if it has a live session.
+    pub fn revoke_peer(&mut self, now: Now, peer: Fingerprint) {
+        self.follow_clock(now);
+        if let Some(&id) = self.peer_ids.get(&peer) {
+            self.dismiss(now, id, Dismissal::Removed);
+        }
+        self.remove_peer(peer);
+    }
+
+    /// Rule 16: the last word on each live session. Call it just before they are erased.
+    pub(super) fn dismiss(&mut self, now: Now, id: PeerId, why: Dismissal) {
+        let Some(peer) = self.peers.get(&id).map(|state| state.peer.clone()) else { return };
+        let notes = peer.connection.lock().say_goodbye(now.monotonic, Some(why));
+        self.outputs.extend(self.seal_notes(&peer, notes).into_iter().map(Output::Transmit));
     }
 
     /// Makes a new device act as the first release did, for tests against such peers.

@@ -129,7 +129,7 @@ impl Device {
             .collect();
         for peer in concerned {
             self.derive_identity(peer.key.protocol());
-            self.follow_own_keys(peer.id);
+            self.follow_keys(peer.id);
             self.run_timers(now, peer.id);
         }
     }

@@ -1,4 +1,4 @@
-//! Which keys stand behind a peer's handshakes. During a rotation there are two of ours.
+//! Which keys stand behind a peer's handshakes. During a rotation there are two of ours, or two of its.
 
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ use crate::{Fingerprint, Trouble};
 impl Device {
     /// Rule 8: puts the keys now in force behind future handshakes, and erases those under way.
     pub(super) fn pair(&mut self, id: PeerId) {
-        let pairings = self.pairings(id, &[]);
+        let pairings = self.pairings(id);
         let Some(state) = self.peers.get_mut(&id) else { return };
-        [state.pairing, state.other_pairing] = pairings;
+        state.set_pairings(pairings);
         state.erase_handshakes(&self.data.0, &mut self.kept_responses);
 
         let mut connection = state.peer.connection.lock();
@@ -24,66 +24,84 @@ impl Device {
         }
     }
 
-    /// Rule 12: erases the handshakes of a key that is ours no longer. Sessions do not record their
-    /// key, so both go if the peer's latest handshake used that key, and otherwise both stay.
-    pub(super) fn follow_own_keys(&mut self, id: PeerId) {
-        let Some(state) = self.peers.get(&id) else { return };
-        let protocol = state.peer.key.protocol();
-        let is_ours = |own| self.own.get(protocol, own).is_some();
-        let kept: Vec<_> = state.pairings().filter(|it| is_ours(it.own())).cloned().collect();
-        if kept.is_empty() {
-            self.pair(id);
+    /// Rules 12 and 15: erases the handshakes of a key that has gone, ours or the peer's. Sessions do
+    /// not record their keys, so both go if the latest handshake used that key, and otherwise both stay.
+    pub(super) fn follow_keys(&mut self, id: PeerId) {
+        let mut pairings = self.pairings(id);
+        let Some(state) = self.peers.get_mut(&id) else { return };
+        let mut keeps_any = false;
+        for old in state.pairings() {
+            let is_same = |new: &&mut Arc<Pairing>| {
+                Arc::ptr_eq(new.local(), old.local()) && new.theirs() == old.theirs()
+            };
+            if let Some(new) = pairings.iter_mut().find(is_same) {
+                (*new, keeps_any) = (old.clone(), true);
+            }
+        }
+        if keeps_any {
+            self.data.0.indices.write().retain_pending(id, |entry| {
+                pairings.iter().any(|it| (it.own(), it.theirs()) == (entry.own, entry.theirs))
+            });
+            let is_in_use = |new| state.pairing.as_ref().is_some_and(|old| Arc::ptr_eq(new, old));
+            match pairings.iter().position(is_in_use) {
+                Some(place) => pairings.rotate_left(place),
+                None => state.restart_retries(&self.data.0),
+            }
+            state.set_pairings(pairings);
         } else {
-            self.shared().indices.write().retain_pending(id, |entry| is_ours(entry.own));
-            let mut pairings = self.pairings(id, &kept);
-            let Some(state) = self.peers.get_mut(&id) else { return };
-            let own = |pairing: &Option<Arc<Pairing>>| pairing.as_ref().map(|it| it.own());
-            if own(&pairings[1]) == own(&state.pairing) {
-                pairings.reverse();
-            }
-            if own(&pairings[0]) != own(&state.pairing) {
-                state.restart_retries(&self.data.0);
-            }
-            [state.pairing, state.other_pairing] = pairings;
+            self.pair(id);
         }
 
         // Only now, when no worker can confirm another session under the key that has gone.
         let Some(state) = self.peers.get(&id) else { return };
-        let is_gone = |own: &mut Fingerprint| self.own.get(protocol, *own).is_none();
-        let forgotten = state.peer.connection.lock().known_as.take_if(is_gone);
-        if forgotten.is_some() {
+        let protocol = state.peer.key.protocol();
+        let mut connection = state.peer.connection.lock();
+        let ours = connection.known_as.take_if(|own| self.own.get(protocol, *own).is_none());
+        let is_gone = |used: &mut Fingerprint| state.keys().all(|key| key.fingerprint() != *used);
+        let theirs = connection.proved_key.take_if(is_gone);
+        drop(connection);
+        if ours.or(theirs).is_some() {
             state.erase_sessions(self.shared());
         }
     }
 
-    /// The peer's pairing with each key of ours, the newer first. Those in `kept` are not made anew.
-    fn pairings(&self, id: PeerId, kept: &[Arc<Pairing>]) -> [Option<Arc<Pairing>>; 2] {
-        let state = self.peers.get(&id).filter(|state| !state.has_expired);
+    /// A new pairing of each key of ours with each of the peer's, the newer keys first.
+    fn pairings(&self, id: PeerId) -> Vec<Arc<Pairing>> {
+        let state = self.peers.get(&id);
         let Some((state, psk)) = state.and_then(|it| Some((it, it.settings.psk.effective()?)))
         else {
-            return [None, None];
+            return Vec::new();
         };
-        let key = &state.peer.key;
-        let mut pairings = self.own.of(key.protocol()).filter_map(|identity| {
-            let kept = kept.iter().find(|it| Arc::ptr_eq(it.local(), identity)).cloned();
-            kept.or_else(|| Pairing::new(identity.clone(), key.clone(), psk).map(Arc::new))
-        });
-        [pairings.next(), pairings.next()]
+        let identities = self.own.of(state.peer.key.protocol());
+        let pairs = identities.flat_map(|own| state.keys().map(move |key| (own.clone(), key)));
+        pairs.filter_map(|(own, key)| Pairing::new(own, key, psk).map(Arc::new)).collect()
     }
 }
 
 impl PeerState {
     pub(super) fn pairings(&self) -> impl Iterator<Item = &Arc<Pairing>> {
-        self.pairing.iter().chain(&self.other_pairing)
+        self.pairing.iter().chain(&self.other_pairings)
     }
 
-    /// Rule 12: a fresh hello uses the key that the peer last knew us by, and after
-    /// each unanswered hello the other, since it may have been given the new one meanwhile.
+    fn set_pairings(&mut self, pairings: Vec<Arc<Pairing>>) {
+        self.pairing = pairings.first().cloned();
+        self.other_pairings = pairings.get(1..).unwrap_or_default().to_vec();
+    }
+
+    /// Rules 12 and 15: a fresh hello goes to the peer's present key, from the key that it last knew
+    /// us by. After each unanswered hello the next pairing has its turn.
     pub(super) fn choose_pairing(&mut self) {
-        let Some(other) = &self.other_pairing else { return };
-        let known_as = self.peer.connection.lock().known_as;
-        if self.unanswered > 0 || known_as == Some(other.own()) {
-            std::mem::swap(&mut self.pairing, &mut self.other_pairing);
+        let Some(last) = self.pairing.as_ref().filter(|_| !self.other_pairings.is_empty()) else {
+            return;
+        };
+        let own = self.peer.connection.lock().known_as.unwrap_or(last.own());
+        let is_next = |pairing: &Arc<Pairing>| {
+            self.unanswered > 0
+                || (pairing.own(), pairing.theirs()) == (own, self.peer.key.fingerprint())
+        };
+        if let Some(place) = self.other_pairings.iter().position(is_next) {
+            let next = self.other_pairings.remove(place);
+            self.other_pairings.extend(self.pairing.replace(next));
         }
     }
 }

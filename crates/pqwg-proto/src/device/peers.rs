@@ -19,7 +19,7 @@ use crate::cookie::Cookie;
 use crate::data::Shared;
 use crate::handshake::Pairing;
 use crate::paths::Way;
-use crate::peer::{Connection, Limits, PeerId, SharedPeer};
+use crate::peer::{Connection, Limits, PeerId, PeerKey, SharedPeer};
 use crate::session::SessionId;
 use crate::time::{Moment, Timestamp};
 use crate::{
@@ -58,6 +58,9 @@ pub struct PeerSettings {
     pub vouches_until: Option<Duration>,
     /// Whether we trust it on that server's word. A new session with it then waits for the server.
     pub is_vouched: bool,
+    /// A former key of the peer, which is good beside its present one. It counts only if both are of
+    /// one post-quantum suite. See [`Device::succeed_peer`].
+    pub previous_key: Option<PublicKey>,
 }
 
 /// A peer's preshared key.
@@ -85,6 +88,8 @@ pub struct PeerInfo {
     pub endpoint: Option<SocketAddr>,
     /// The kind of path that they take.
     pub path: Option<PathKind>,
+    /// Whether it has answered on that path, and has not fallen silent since.
+    pub is_path_answered: bool,
     /// The WebSocket that they take, if they do.
     pub websocket: Option<WebSocketId>,
     /// Why they do not go by UDP, or why its relay cannot stand in while it does not answer.
@@ -134,6 +139,8 @@ pub struct PeerInfo {
     pub profile: Option<Standing>,
     /// Whether it is cut off only because our server's word for it has run out.
     pub is_unvouched: bool,
+    /// Whether it was with [`Self::key`], and not with [`PeerSettings::previous_key`].
+    pub is_key_proved: bool,
     /// What to [recall](Device::recall) after a restart.
     pub history: PeerHistory,
     /// Packets of its own that [`PeerSettings::may_reach`] has kept out.
@@ -149,10 +156,10 @@ pub(super) struct PeerState {
     pub(super) peer: Arc<SharedPeer>,
     pub(super) settings: PeerSettings,
     allowed_ips: BTreeSet<IpNet>,
-    /// That of our latest hello. `None` while a key is missing, or the peer has expired.
+    /// That of our latest hello. `None` while a key is missing.
     pub(super) pairing: Option<Arc<Pairing>>,
-    /// With our other key, during a rotation.
-    pub(super) other_pairing: Option<Arc<Pairing>>,
+    /// During a rotation, the others in the order of their turns.
+    pub(super) other_pairings: Vec<Arc<Pairing>>,
     /// Whether `lapse` has been acted on.
     pub(super) has_expired: bool,
     pub(super) lapse: Option<Lapse>,
@@ -191,6 +198,7 @@ impl Default for PeerSettings {
             edition: None,
             vouches_until: None,
             is_vouched: false,
+            previous_key: None,
         }
     }
 }
@@ -210,9 +218,19 @@ impl Device {
     pub fn set_peer(&mut self, now: Now, key: &PublicKey, settings: &PeerSettings) {
         let known = self
             .state(key.fingerprint())
-            .filter(|state| state.peer.key == *key)
+            .filter(|state| state.peer.key.protocol() == key.protocol())
             .map(|state| state.peer.id);
         let id = known.unwrap_or_else(|| self.add_peer(now, key));
+        self.apply_settings(now, id, settings, false);
+    }
+
+    pub(super) fn apply_settings(
+        &mut self,
+        now: Now,
+        id: PeerId,
+        settings: &PeerSettings,
+        is_successor: bool,
+    ) {
         let Some(state) = self.peers.get_mut(&id) else { return };
         let old = std::mem::replace(&mut state.settings, settings.clone());
 
@@ -230,8 +248,11 @@ impl Device {
         limits.shares.iter().for_each(|share| share.pace.set(settings.rate_limit));
         self.update_following(now, id);
         self.update_offer(now, id);
-        if known.is_none() || old.psk.effective() != settings.psk.effective() {
+        if old.psk.effective() != settings.psk.effective() {
             self.pair(id);
+        }
+        if is_successor || old.previous_key != settings.previous_key {
+            self.follow_peer_keys(id, &old, is_successor);
         }
         self.run_timers(now, id);
     }
@@ -250,9 +271,8 @@ impl Device {
     #[doc(hidden)]
     pub fn restart_peer(&mut self, now: Now, peer: Fingerprint) {
         let Some(former) = self.state(peer).map(|state| state.peer.clone()) else { return };
-        let id = self.add_peer(now, &former.key);
+        let id = self.add_peer(now, &former.key.get());
         self.peers.get(&id).inspect(|state| state.peer.limits.take_filter_of(&former.limits));
-        self.pair(id);
     }
 
     /// Removes a peer with its sessions and allowed IPs.
@@ -265,6 +285,7 @@ impl Device {
             return;
         };
         self.keep_history(&state);
+        self.unlist_previous_key(state.peer.id, &state.settings);
         state.erase_handshakes(&self.data.0, &mut self.kept_responses);
         state.erase_sessions(&self.data.0);
         self.forget_relaying(&state.peer, state.was_hub);
@@ -343,10 +364,11 @@ impl Device {
         let needs_hub = state.unanswered > 0 || path.is_some_and(|it| it.kind() == PathKind::Relay);
         let session = connection.live_session(now.monotonic);
         Some(PeerInfo {
-            key: state.peer.key.clone(),
+            key: state.peer.key.get(),
             settings: state.settings.clone(),
             endpoint: path.and_then(Way::udp_address),
             path: path.map(Way::kind),
+            is_path_answered: connection.paths.is_answered(),
             websocket: path.and_then(Way::websocket),
             detour: at_hub.filter(|_| needs_hub).or(connection.paths.detour()),
             session_age: session.map(|session| session.age(now.monotonic)),
@@ -369,6 +391,7 @@ impl Device {
                 .map(|held| Standing::of(Some(held), self.desk.edition_of(peer))),
             profile: connection.server.as_ref().map(|server| server.standing()),
             is_unvouched: state.is_unvouched,
+            is_key_proved: state.has_proved_key(&connection),
             history: state.history(&connection),
             denials,
             last_denial,
@@ -376,7 +399,7 @@ impl Device {
             awaits_confirmation,
             unanswered: state.unanswered,
             trouble: connection
-                .trouble
+                .known_trouble()
                 .or((state.unanswered > 0).then_some(Trouble::NoAnswer(state.unanswered))),
         })
     }
@@ -393,7 +416,7 @@ impl Device {
             peer: Arc::new(SharedPeer {
                 wrong_source: Default::default(),
                 id,
-                key: key.clone(),
+                key: PeerKey::new(key),
                 connection,
                 limits: Limits::new(now.monotonic),
                 sent: Default::default(),
@@ -402,7 +425,7 @@ impl Device {
             settings: PeerSettings::default(),
             allowed_ips: BTreeSet::new(),
             pairing: None,
-            other_pairing: None,
+            other_pairings: Vec::new(),
             has_expired: false,
             lapse: None,
             is_unvouched: false,
@@ -423,6 +446,7 @@ impl Device {
         self.peer_ids.insert(key.fingerprint(), id);
         self.strangers.retain(|&(stranger, _)| stranger != key.fingerprint());
         self.derive_identity(key.protocol());
+        self.pair(id);
         id
     }
 }

@@ -39,11 +39,20 @@ pub(super) struct HeldAnswer {
     pub(super) answer: (Timestamp, Answer),
 }
 
-/// Why a known peer's hello got no answer.
+impl Origin {
+    fn response_header(&self, ticket: &Ticket) -> Header {
+        let layout = Layout { protocol: self.header.layout.protocol, message: Message::Response };
+        Header { layout, sender: ticket.index, receiver: self.header.sender }
+    }
+}
+
+/// Why a known peer's hello got no session.
 pub(super) enum Rejection {
     Unverified,
     NotNewer(Timestamp),
     BadKeyOrSignature,
+    /// Rule 13, with the body of the response that says so.
+    Expired(Vec<u8>),
 }
 
 impl Device {
@@ -99,14 +108,15 @@ impl Device {
         claim: Box<Claim>,
     ) -> Result<Work, DropReason> {
         // The wall clock may have been stepped.
-        if let Some(stale) =
-            self.state(claim.peer).filter(|it| it.has_expired != it.peer.limits.has_expired(now))
+        if let Some(stale) = self
+            .holder_of(claim.peer)
+            .filter(|it| it.has_expired != it.peer.limits.has_expired(now))
         {
             self.run_timers(now, stale.peer.id);
         }
         // A peer is known only in the protocol of its key, so no hello can move it to another.
         let Some(state) = self
-            .state(claim.peer)
+            .holder_of(claim.peer)
             .filter(|state| state.peer.key.protocol() == origin.header.layout.protocol)
         else {
             self.remember_stranger(claim.peer, origin.from);
@@ -116,8 +126,9 @@ impl Device {
         if !origin.from.may_be_of(state.peer.id) {
             return Err(DropReason::RelayUnexpected);
         }
-        // Rule 13: an expired peer gets no answer.
-        if state.has_expired {
+        // Rule 13: a classical handshake has no way to refuse. Under rule K8 no key has expired.
+        let has_expired = state.has_expired;
+        if has_expired && (state.is_unvouched || !state.peer.key.protocol().is_post_quantum()) {
             return Err(DropReason::PeerExpired);
         }
         if state.settings.psk == Psk::Awaited {
@@ -125,14 +136,16 @@ impl Device {
         }
         let pairing = state
             .pairings()
-            .find(|pairing| Arc::ptr_eq(pairing.local(), identity))
+            .find(|pairing| {
+                Arc::ptr_eq(pairing.local(), identity) && pairing.theirs() == claim.peer
+            })
             .ok_or(DropReason::Superseded)?
             .clone();
         // Rule 10: without the check, any timestamp will do.
         let spent = (state.settings.check_timestamp)
             .then(|| (state.peer.connection.lock().timestamps.clone(), now.unix));
         let ticket = Ticket { peer: state.peer.id, pairing, index: self.unused_index(now) };
-        Ok(Work::Answer { ticket, origin, claim, spent, r: self.entropy.fresh(now) })
+        Ok(Work::Answer { ticket, origin, claim, spent, has_expired, r: self.entropy.fresh(now) })
     }
 
     fn remember_stranger(&mut self, fingerprint: Fingerprint, from: Way) {
@@ -150,6 +163,7 @@ pub(super) fn answer(
     ticket: &Ticket,
     claim: &Claim,
     spent: Option<&(SpentTimestamps, Duration)>,
+    has_expired: bool,
     r: &[u8; 32],
 ) -> Result<(Timestamp, Answer), Rejection> {
     let hello = claim.verify(&ticket.pairing).map_err(|_| Rejection::Unverified)?;
@@ -157,6 +171,10 @@ pub(super) fn answer(
     // Rule 3: the timestamp must not be one that the peer has left behind.
     if spent.is_some_and(|(spent, unix)| !spent.admits(timestamp, *unix)) {
         return Err(Rejection::NotNewer(timestamp));
+    }
+    if has_expired {
+        let refusal = hello.refuse(&ticket.pairing, ticket.index, r);
+        return Err(refusal.map_or(Rejection::BadKeyOrSignature, Rejection::Expired));
     }
     let answer = hello.answer(&ticket.pairing, ticket.index, r);
     Ok((timestamp, answer.map_err(|_| Rejection::BadKeyOrSignature)?))
@@ -183,9 +201,10 @@ impl Device {
             }
             answer => answer,
         };
-        let result = self.check_answer(now, ticket, answer).and_then(|(timestamp, answer)| {
-            self.file_answer(now.monotonic, ticket, origin, timestamp, answer)
-        });
+        let result =
+            self.check_answer(now, ticket, origin, answer).and_then(|(timestamp, answer)| {
+                self.file_answer(now.monotonic, ticket, origin, timestamp, answer)
+            });
         self.run_timers(now, ticket.peer);
         result
     }
@@ -195,6 +214,7 @@ impl Device {
         &mut self,
         now: Now,
         ticket: &Ticket,
+        origin: Origin,
         answer: Result<(Timestamp, Answer), Rejection>,
     ) -> Result<(Timestamp, Answer), DropReason> {
         let state = ticket.holder(&mut self.peers)?;
@@ -218,6 +238,14 @@ impl Device {
                     connection.report(Trouble::ClockWentBack);
                 }
                 Err(DropReason::OldTimestamp)
+            }
+            // Rule 13: nothing is filed, so nothing can be confirmed.
+            Err(Rejection::Expired(body)) => {
+                drop(connection);
+                let datagrams =
+                    origin.response_header(ticket).frame(&body, ticket.pairing.theirs());
+                self.outputs.extend(transmits(&self.data.0, now.monotonic, origin.from, datagrams));
+                Err(DropReason::PeerExpired)
             }
             Err(Rejection::Unverified) if !is_classic => {
                 connection.report(Trouble::PskDiffers);
@@ -244,13 +272,13 @@ impl Device {
         }
         let id = self.next_serial();
         let state = ticket.holder(&mut self.peers)?;
-        let layout = Layout { protocol: state.peer.key.protocol(), message: Message::Response };
-        let header = Header { layout, sender: ticket.index, receiver: origin.header.sender };
-        let mut datagrams = header.frame(&answer.body, state.peer.key.fingerprint());
+        let header = origin.response_header(ticket);
+        let mut datagrams = header.frame(&answer.body, ticket.pairing.theirs());
         let entry = Arc::new(Pending {
             id,
             peer: state.peer.clone(),
             own: ticket.pairing.own(),
+            theirs: ticket.pairing.theirs(),
             local_index: header.sender,
             remote_index: header.receiver,
             born: now,
@@ -266,7 +294,7 @@ impl Device {
         indices.set(ticket.index, Slot::Pending(entry));
         drop(indices);
 
-        if layout.protocol.is_post_quantum() {
+        if header.layout.protocol.is_post_quantum() {
             let entry = (ticket.index, id);
             let response = KeptResponse { sent: now, entry, datagrams: datagrams.clone() };
             self.kept_responses.keep(ticket.peer, origin.digest, response);

@@ -24,6 +24,9 @@ const REPEATED_ATTEMPTS: u32 = 2;
 /// Rule P7: a resting peer's hellos are this far apart for each of their datagrams, and two at least.
 const REST_PER_PIECE: Duration = Duration::from_secs(15);
 
+/// Rule 16: the longest time between the hellos of one who was dismissed.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
 /// The attempts at a handshake, from when a session is needed until there is one or we give up.
 pub(super) struct Retries {
     give_up_at: Moment,
@@ -118,8 +121,17 @@ impl Retries {
         }));
     }
 
+    /// Rule 16: the latest hello is not repeated, and the next waits the longer, the older the news is.
+    pub(super) fn slow_down(&mut self, now: Moment, dismissed_at: Moment) {
+        let pause = (now.saturating_sub(dismissed_at) / 4).min(LONGEST_PAUSE);
+        self.next_attempt_at = self.next_attempt_at.max(now + pause);
+        if let Attempt::Open(initiation) = &mut self.attempt {
+            initiation.repeats = &[];
+        }
+    }
+
     /// Frees the attempt's index. Rule 9: dropping it wipes `esk`, `x_i` and `ck`.
-    fn close_attempt(&mut self, shared: &Shared) {
+    pub(super) fn close_attempt(&mut self, shared: &Shared) {
         match std::mem::replace(&mut self.attempt, Attempt::None) {
             Attempt::Computing(index) => shared.indices.write().free(index),
             Attempt::Open(initiation) => shared.indices.write().free(initiation.index),
@@ -226,14 +238,17 @@ impl Device {
         let mut replaced = None;
         if connection.demand == Demand::Wanted {
             connection.demand = Demand::Running;
-            let only_path = connection.is_resting.then_some(state.unanswered);
+            // Each path gets a hello of every pairing.
+            let turn = state.unanswered / (1 + state.other_pairings.len() as u32);
+            let only_path = connection.is_resting.then_some(turn);
             replaced = state.retries.replace(Retries::new(now, only_path));
             if connection.staged.is_empty() {
                 connection.staged.watch_for_next();
             }
         }
         let has_first_packet = connection.staged.take_sighting();
-        let can_initiate = connection.path().is_some() && state.pairing.is_some();
+        let can_initiate =
+            connection.path().is_some() && state.pairing.is_some() && !state.has_expired;
         drop(connection);
         replaced.iter_mut().for_each(|old| old.close_attempt(&self.data.0));
         let Some(retries) = &mut state.retries else { return };

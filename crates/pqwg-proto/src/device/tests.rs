@@ -56,7 +56,7 @@ fn initiation(device: &mut Device) -> Weak<Initiator> {
 }
 
 fn change_psk(device: &mut Device) {
-    let key = device.peers.values().next().unwrap().peer.key.clone();
+    let key = device.peers.values().next().unwrap().peer.key.get();
     let psk = Psk::Key(PresharedKey::from_bytes([7; 32]));
     device.set_peer(at(0), &key, &PeerSettings { psk, ..Default::default() });
 }
@@ -242,6 +242,7 @@ fn file_entries(device: &mut Device, nth: usize, indices: std::ops::Range<Index>
             TransportKeys { send: Default::default(), receive: Default::default(), xk: None };
         let entry = Pending {
             own: Fingerprint::from_bytes([0; 32]),
+            theirs: peer.key.fingerprint(),
             id: device.next_serial(),
             peer: peer.clone(),
             local_index,

@@ -21,7 +21,11 @@ impl Device {
         let keepalive_due = connection.fire_timers(now);
         if std::mem::take(&mut connection.newly_established) {
             state.unanswered = 0;
-            if let Some(retries) = &mut state.retries {
+            let we_called = connection.sessions.current.as_ref().map(|it| it.keys.initiated);
+            // Rule 15: the peer would go on calling with its previous key until we call the new one.
+            if we_called == Some(false) && !state.has_proved_key(&connection) {
+                connection.want_handshake();
+            } else if let Some(retries) = &mut state.retries {
                 retries.settled = true;
             }
             self.outputs.push_back(Output::Established(fingerprint));
@@ -33,8 +37,9 @@ impl Device {
             self.outputs.push_back(Output::Disconnected(fingerprint));
         }
         if std::mem::take(&mut connection.newly_troubled) {
-            self.outputs
-                .extend(connection.trouble.map(|trouble| Output::Trouble(fingerprint, trouble)));
+            self.outputs.extend(
+                connection.known_trouble().map(|trouble| Output::Trouble(fingerprint, trouble)),
+            );
         }
         let newly_reachable = std::mem::take(&mut connection.newly_reachable);
         drop(connection);

@@ -5,7 +5,7 @@
 use zeroize::Zeroizing;
 
 use super::body::{self, RespHello};
-use super::{Completion, Initiator, Pairing, ThirdKey, Transcript, TransportKeys};
+use super::{Completion, Initiator, Pairing, ThirdKey, Transcript, TransportKeys, Unfinished};
 use crate::Suite;
 use crate::crypto::Refused;
 use crate::time::Timestamp;
@@ -84,7 +84,7 @@ pub(super) fn finish(
     pairing: &Pairing,
     sid_r: Index,
     body: &[u8],
-) -> Result<Completion, Refused> {
+) -> Result<Completion, Unfinished> {
     let Pairing { local, remote, .. } = pairing;
     let (id_i, id_r) = (local.fingerprint(), remote.fingerprint());
     let response = RespHello::split(suite, body)?;
@@ -112,11 +112,21 @@ pub(super) fn finish(
 
     // Step 11: the psk, and check zero or sig_r
     transcript.mix_and_hash(pairing.psk());
-    if let Some(verifier) = remote.verifier() {
-        let message = transcript.to_be_signed("responder", id_i, id_r);
-        verifier.verify(&message, &transcript.open::<Vec<u8>>(response.zero_or_sig_r)?)?;
-    } else {
-        transcript.open::<[u8; 0]>(response.zero_or_sig_r)?;
+    let check = |transcript: &mut Transcript| -> Result<(), Refused> {
+        if let Some(verifier) = remote.verifier() {
+            let message = transcript.to_be_signed("responder", id_i, id_r);
+            verifier.verify(&message, &transcript.open::<Vec<u8>>(response.zero_or_sig_r)?)?;
+        } else {
+            transcript.open::<[u8; 0]>(response.zero_or_sig_r)?;
+        }
+        Ok(())
+    };
+    let mut refusal = transcript.clone();
+    if check(&mut transcript).is_err() {
+        // Rule 13: it may be a refusal, which gives no keys.
+        refusal.absorb_refusal();
+        check(&mut refusal)?;
+        return Err(Unfinished::Expired);
     }
 
     // Step 12: conf

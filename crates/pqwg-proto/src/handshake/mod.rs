@@ -67,6 +67,20 @@ pub(crate) struct Answer {
     pub(crate) completion: Completion,
 }
 
+/// Why a response gave no session.
+#[derive(Debug)]
+pub(crate) enum Unfinished {
+    Invalid,
+    /// Rule 13: it is the peer's own word that our key has expired there.
+    Expired,
+}
+
+impl<Cause: Into<Refused>> From<Cause> for Unfinished {
+    fn from(_: Cause) -> Self {
+        Self::Invalid
+    }
+}
+
 pub(crate) struct Completion {
     /// The body of InitConf, which classical WireGuard lacks.
     pub(crate) conf: Option<Zeroizing<Vec<u8>>>,
@@ -122,6 +136,10 @@ impl Pairing {
         self.local.fingerprint()
     }
 
+    pub(crate) fn theirs(&self) -> Fingerprint {
+        self.remote.fingerprint()
+    }
+
     fn psk(&self) -> &[u8; 32] {
         self.psk.get_or_init(|| match self.remote.protocol() {
             Protocol::Classic => Secret::default(),
@@ -157,9 +175,9 @@ impl Initiator {
         pairing: &Pairing,
         sid_r: Index,
         body: &[u8],
-    ) -> Result<Completion, Refused> {
+    ) -> Result<Completion, Unfinished> {
         match pairing.remote.protocol() {
-            Protocol::Classic => classic::finish(self, pairing, body),
+            Protocol::Classic => Ok(classic::finish(self, pairing, body)?),
             Protocol::PostQuantum(suite) => initiator::finish(suite, self, pairing, sid_r, body),
         }
     }
@@ -190,7 +208,20 @@ impl Hello<'_> {
     ) -> Result<Answer, Refused> {
         match pairing.remote.protocol() {
             Protocol::Classic => classic::answer(self, pairing, r),
-            Protocol::PostQuantum(suite) => responder::answer(suite, self, pairing, index, r),
+            Protocol::PostQuantum(suite) => {
+                responder::complete(responder::respond(suite, self, pairing, index, r, false)?)
+            }
         }
+    }
+
+    /// Rule 13: the body of a response that says "expired". Classical WireGuard has none.
+    pub(crate) fn refuse(
+        self,
+        pairing: &Pairing,
+        index: Index,
+        r: &[u8; 32],
+    ) -> Result<Vec<u8>, Refused> {
+        let Protocol::PostQuantum(suite) = pairing.remote.protocol() else { return Err(Refused) };
+        Ok(responder::respond(suite, self, pairing, index, r, true)?.1)
     }
 }

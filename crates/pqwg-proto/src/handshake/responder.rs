@@ -69,15 +69,16 @@ pub(super) fn verify<'a>(
     Ok(Hello { transcript, timestamp, body: &claim.body })
 }
 
-/// Makes the body of RespHello, the InitConf to expect, and the keys. The signature is checked
-/// only now, so that a replay with an old timestamp does not cost that too.
-pub(super) fn answer(
+/// Makes the body of RespHello. The signature is checked only now, so that a replay with an old
+/// timestamp does not cost that too.
+pub(super) fn respond(
     suite: Suite,
     hello: Hello,
     pairing: &Pairing,
     sid_r: Index,
     r: &[u8; 32],
-) -> Result<Answer, Refused> {
+    is_refusal: bool,
+) -> Result<(Transcript, Vec<u8>), Refused> {
     let Pairing { local, remote, .. } = pairing;
     let (mut transcript, hello) = (hello.transcript, InitHello::split(suite, hello.body)?);
     let (id_i, id_r) = (remote.fingerprint(), local.fingerprint());
@@ -128,13 +129,20 @@ pub(super) fn answer(
 
     // Step 11: the psk, and zero or sig_r
     transcript.mix_and_hash(pairing.psk());
+    if is_refusal {
+        transcript.absorb_refusal();
+    }
     if let Some(signer) = local.signer() {
         let message = transcript.to_be_signed("responder", id_i, id_r);
         transcript.seal(&signer.sign(&message, &coins.expand(&[b"signature"]))?, &mut body)?;
     } else {
         transcript.seal(&[], &mut body)?;
     }
+    Ok((transcript, body))
+}
 
+/// Adds to a RespHello the InitConf to expect, and the keys.
+pub(super) fn complete((mut transcript, body): (Transcript, Vec<u8>)) -> Result<Answer, Refused> {
     // Step 12: the conf that InitConf must carry
     let mut conf = Zeroizing::default();
     transcript.mix(&[]);

@@ -53,6 +53,13 @@ impl Transcript {
         self.mix(&h);
     }
 
+    /// `absorb("expired")`, which turns a RespHello into the refusal of rule 13.
+    pub(super) fn absorb_refusal(&mut self) {
+        self.hash(b"expired");
+        let h = self.h;
+        self.mix(&h);
+    }
+
     /// `ck, τ, k = KDF3(ck, psk)`, `h = H(h ‖ τ)`.
     pub(super) fn mix_and_hash(&mut self, psk: &[u8; 32]) {
         let [ck, tau, k] = crypto::kdf3(&self.ck, psk);

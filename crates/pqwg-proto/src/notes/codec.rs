@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Statement;
 use crate::paths::MAX_ADDRESSES;
 use crate::time::Timestamp;
-use crate::{DropReason, Edition, Fingerprint, MAX_QUESTION};
+use crate::{Dismissal, DropReason, Edition, Fingerprint, MAX_QUESTION};
 
 /// No IP packet begins with this byte.
 const MARK: u8 = 1;
@@ -32,7 +32,8 @@ pub(crate) enum Note<'a> {
         id: u64,
         source: Option<SocketAddr>,
     },
-    Goodbye,
+    /// Without a reason it is a clean stop.
+    Goodbye(Option<Dismissal>),
     Part(Part<'a>),
     Relay {
         destination: Fingerprint,
@@ -219,7 +220,11 @@ impl<'a> Note<'a> {
             Kind::ECHO => {
                 Self::Echo { id: u64::from_le_bytes(take(body)?), source: address(body)? }
             }
-            Kind::GOODBYE => Self::Goodbye,
+            Kind::GOODBYE => Self::Goodbye(match take(body) {
+                Some([1]) => Some(Dismissal::Expired),
+                Some([2]) => Some(Dismissal::Removed),
+                _ => None,
+            }),
             Kind::PART => Self::Part(Part {
                 number: u32::from_le_bytes(take(body)?),
                 offset: u16::from_le_bytes(take(body)?),
@@ -261,7 +266,7 @@ impl<'a> Note<'a> {
             Self::Offer { .. } => Kind::OFFER,
             Self::Probe { .. } => Kind::PROBE,
             Self::Echo { .. } => Kind::ECHO,
-            Self::Goodbye => Kind::GOODBYE,
+            Self::Goodbye(_) => Kind::GOODBYE,
             Self::Part(_) => Kind::PART,
             Self::Relay { .. } => Kind::RELAY,
             Self::Relayed { .. } => Kind::RELAYED,
@@ -298,7 +303,9 @@ impl<'a> Note<'a> {
                 out.extend(id.to_le_bytes());
                 put_address(&mut out, source);
             }
-            Self::Goodbye | Self::Adopted => {}
+            Self::Goodbye(Some(Dismissal::Expired)) => out.push(1),
+            Self::Goodbye(Some(Dismissal::Removed)) => out.push(2),
+            Self::Goodbye(None) | Self::Adopted => {}
             Self::Adopt(timestamp) => out.extend(timestamp.0),
             Self::Part(part) => {
                 out.reserve(Part::OVERHEAD + part.bytes.len());
@@ -390,7 +397,7 @@ mod tests {
                 "01031a00 0700000000000000 20010db8000000000000000000000001 0100",
             ),
             (echo(""), "01031a00 0700000000000000 00000000000000000000000000000000 0000"),
-            (Note::Goodbye, "01040000"),
+            (Note::Goodbye(None), "01040000"),
             (Note::Adopt(Timestamp(*b"twelve bytes")), "01090c00 7477656c7665206279746573"),
             (Note::Adopted, "010a0000"),
             (Note::Part(part), "01050a00 01020304 c602 8c05 6162"),
@@ -472,6 +479,15 @@ mod tests {
         let offer = Offer { features: Features(0x8000_0000), rekey_after: 30 };
         let grown = [1, 1, 9, 0, 0, 0, 0, 0, 0x80, 30, 0, 0xaa, 0xbb];
         assert_eq!(Note::parse(&grown), Ok(Note::Offer { wants_answer: false, offer }));
-        assert_eq!(Note::parse(&[1, 4, 1, 0, 0xaa]), Ok(Note::Goodbye));
+        assert_eq!(Note::parse(&[1, 4, 1, 0, 0xaa]), Ok(Note::Goodbye(None)));
+    }
+
+    #[test]
+    fn a_goodbye_may_give_a_reason() {
+        for (why, byte) in [(Dismissal::Expired, 1), (Dismissal::Removed, 2)] {
+            assert_eq!(Note::Goodbye(Some(why)).to_bytes(), [1, 4, 1, 0, byte]);
+            assert_eq!(Note::parse(&[1, 4, 1, 0, byte, 0]), Ok(Note::Goodbye(Some(why))));
+        }
+        assert_eq!(Note::parse(&[1, 4, 0, 0, 1]), Ok(Note::Goodbye(None)));
     }
 }

@@ -18,6 +18,11 @@ impl Paths {
         self.current
     }
 
+    /// Whether the peer has answered on the current path, and has not fallen silent since.
+    pub(crate) fn is_answered(&self) -> bool {
+        self.heard_at.is_some() && self.health == Health::Fine
+    }
+
     /// The current path, and then the others in the order in which to try them.
     pub(crate) fn all(&self) -> Vec<Way> {
         let mut all: Vec<Way> = Vec::new();
@@ -133,8 +138,7 @@ impl Paths {
 
     /// Takes a packet if it came just as the last one did, which is all that most packets cost.
     pub(crate) fn heard_again(&mut self, now: Moment, path: Way) -> bool {
-        let is_same =
-            self.current == Some(path) && self.heard_at.is_some() && self.health == Health::Fine;
+        let is_same = self.current == Some(path) && self.is_answered();
         if is_same {
             self.heard_at = Some(now);
         }

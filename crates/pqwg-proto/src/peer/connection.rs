@@ -18,7 +18,7 @@ use crate::paths::{Paths, Way};
 use crate::session::{self, Session, SessionKeys};
 use crate::time::{KEEPALIVE_TIMEOUT, Moment, REJECT_AFTER_MESSAGES, REKEY_TIMEOUT};
 use crate::wire::{Index, TRANSPORT_OVERHEAD};
-use crate::{Cipher, Fingerprint, Now, RekeyAfter, Trouble};
+use crate::{Cipher, Dismissal, Fingerprint, Now, RekeyAfter, Trouble};
 
 pub(crate) struct Connection {
     pub(crate) sessions: Sessions,
@@ -39,6 +39,8 @@ pub(crate) struct Connection {
     pub(crate) persistent_keepalive: Option<Duration>,
     /// Our fingerprint in the latest handshake. It differs between peers during a rotation.
     pub(crate) known_as: Option<Fingerprint>,
+    /// The peer's, which differs from its present one while it uses its previous key.
+    pub(crate) proved_key: Option<Fingerprint>,
     pub(crate) wins_ties: bool,
     pub(crate) jitter: Duration,
 
@@ -50,6 +52,8 @@ pub(crate) struct Connection {
     pub(crate) handshakes: u64,
     pub(crate) last_heard: Moment,
     pub(crate) trouble: Option<Trouble>,
+    /// Rule 16: what the peer has said since the latest handshake, and when it first did.
+    dismissal: Option<(Dismissal, Moment)>,
 
     /// News that the control plane has yet to pass on.
     pub(crate) newly_established: bool,
@@ -100,6 +104,7 @@ impl Connection {
             own_period: RekeyAfter::default(),
             persistent_keepalive: None,
             known_as: None,
+            proved_key: None,
             wins_ties: false,
             jitter: Duration::ZERO,
             timestamps: SpentTimestamps::default(),
@@ -108,6 +113,7 @@ impl Connection {
             handshakes: 0,
             last_heard: Moment::ZERO,
             trouble: None,
+            dismissal: None,
             newly_established: false,
             newly_closed: false,
             newly_troubled: false,
@@ -242,7 +248,7 @@ impl Connection {
 
     /// Call before [`Self::establish`], with the two ids of that handshake.
     pub(crate) fn set_ids(&mut self, own: Fingerprint, peers: Fingerprint) {
-        (self.known_as, self.wins_ties) = (Some(own), own < peers);
+        (self.known_as, self.proved_key, self.wins_ties) = (Some(own), Some(peers), own < peers);
     }
 
     /// Makes a session live on the word of a datagram, and roams to `from` if there is one.
@@ -261,7 +267,7 @@ impl Connection {
         self.latest_handshake = Some(now.unix);
         self.seen = self.known_as.map(|own| (now.unix.as_secs(), own));
         self.handshakes += 1;
-        self.trouble = None;
+        (self.trouble, self.dismissal) = (None, None);
         self.newly_established = true;
         self.authenticated_packet_received(now.monotonic);
         installed
@@ -294,6 +300,25 @@ impl Connection {
 
     pub(crate) fn report(&mut self, trouble: Trouble) {
         self.newly_troubled |= self.trouble.replace(trouble) != Some(trouble);
+    }
+
+    /// Rule 16: the peer has erased its sessions with us, and will make no other.
+    pub(crate) fn take_dismissal(&mut self, now: Moment, why: Dismissal) {
+        if self.dismissal.is_none_or(|(known, _)| known != why) {
+            (self.dismissal, self.newly_troubled) = (Some((why, now)), true);
+        }
+        for session in self.sessions.iter().map(|it| it.keys.id).collect::<Vec<_>>() {
+            self.close(session);
+        }
+    }
+
+    pub(crate) fn dismissed_at(&self) -> Option<Moment> {
+        self.dismissal.map(|(_, at)| at)
+    }
+
+    /// The peer's own word comes before what anyone could have caused.
+    pub(crate) fn known_trouble(&self) -> Option<Trouble> {
+        self.dismissal.map(|(why, _)| Trouble::Dismissed(why)).or(self.trouble)
     }
 
     /// Data has gone unanswered for too long.

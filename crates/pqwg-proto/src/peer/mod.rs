@@ -2,6 +2,7 @@
 
 mod connection;
 mod export;
+mod key;
 mod limits;
 mod notes;
 mod paths;
@@ -16,20 +17,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 pub(crate) use connection::{Connection, Demand, Permit};
+pub(crate) use key::PeerKey;
 pub(crate) use limits::Limits;
 pub(crate) use notes::Via;
 pub(crate) use profiles::{Batch, Follower};
 pub(crate) use staging::StagingBudget;
 pub(crate) use timestamps::SpentTimestamps;
 
-use crate::PublicKey;
-
 /// Rises with each peer added, and is never used again.
 pub(crate) type PeerId = u64;
 
 pub(crate) struct SharedPeer {
     pub(crate) id: PeerId,
-    pub(crate) key: PublicKey,
+    pub(crate) key: PeerKey,
     pub(crate) connection: Mutex<Connection>,
     pub(crate) limits: Limits,
     /// The source of its latest packet from outside its allowed IPs.
@@ -51,6 +51,18 @@ pub enum Trouble {
     RoutingLoop,
     /// This many hellos in a row got no response.
     NoAnswer(u32),
+    /// The peer has said that it lets us in no more. Nobody else can cause this one.
+    Dismissed(Dismissal),
+}
+
+/// Why one end lets the other in no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dismissal {
+    /// The other's key has expired there.
+    Expired,
+    /// The other was removed there.
+    Removed,
 }
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ use crate::paths::{PathKind, Way};
 use crate::session::{Session, SessionId};
 use crate::time::Moment;
 use crate::wire::TRANSPORT_OVERHEAD;
-use crate::{Cipher, DropReason, Now, RekeyAfter};
+use crate::{Cipher, Dismissal, DropReason, Now, RekeyAfter};
 
 /// Notes that may wait for the control plane, per peer.
 const MAX_QUEUED: usize = 32;
@@ -212,7 +212,13 @@ impl Connection {
             }
             Note::Probe { .. } => {}
             Note::Echo { id, source } => self.take_echo(now, id, source),
-            Note::Goodbye => self.close(via.session),
+            // Rule 16: a late one on an older session says nothing of the newer.
+            Note::Goodbye(Some(why))
+                if self.sessions.current.as_ref().is_some_and(|it| it.keys.id == via.session) =>
+            {
+                self.take_dismissal(now.monotonic, why);
+            }
+            Note::Goodbye(_) => self.close(via.session),
             Note::Part(_) => self.notes.wholes_expire_at = Some(now.monotonic + parts::LIFETIME),
             Note::Addresses { wants_answer, addresses } => {
                 self.paths.addresses_came(now.monotonic, wants_answer, addresses.iter());
@@ -253,11 +259,15 @@ impl Connection {
     }
 
     /// Rule N8: a Goodbye for each live session, after which none of them sends again.
-    pub(crate) fn say_goodbye(&mut self, now: Moment) -> Vec<(Note<'static>, Permit)> {
+    pub(crate) fn say_goodbye(
+        &mut self,
+        now: Moment,
+        why: Option<Dismissal>,
+    ) -> Vec<(Note<'static>, Permit)> {
         let Some(path) = self.path().filter(|_| self.notes.holds_offer()) else { return vec![] };
         let sessions: Vec<_> = self.sessions.iter().map(|session| session.keys.id).collect();
         let last_word = |session| {
-            let goodbye = self.permit_note(now, Note::Goodbye, Via { session, path });
+            let goodbye = self.permit_note(now, Note::Goodbye(why), Via { session, path });
             self.close(session);
             goodbye
         };
@@ -328,7 +338,7 @@ impl Connection {
     }
 
     /// Rule N8: stops sending on a session, and cancels the timers that would.
-    fn close(&mut self, session: SessionId) {
+    pub(super) fn close(&mut self, session: SessionId) {
         if let Some(session) = self.sessions.get_mut(session) {
             (session.is_closed, self.newly_closed) = (true, true);
         }

@@ -44,11 +44,9 @@ impl Control {
         let pause = starts_afresh.then(|| brake.hold()).transpose().map_err(Error::System)?;
 
         audit::log(&plan);
-        for (&id, peer) in plan.peers.iter().filter(|(_, it)| it.new.is_none() || it.is_replaced) {
-            self.end_and_forget_connection(
-                id,
-                if peer.new.is_none() { "removed" } else { "replaced" },
-            );
+        plan.dropped().for_each(|peer| self.end_and_forget_connection(peer.fingerprint, "removed"));
+        for (&id, _) in plan.peers.iter().filter(|(_, peer)| peer.is_replaced) {
+            self.end_and_forget_connection(id, "replaced");
         }
         probed.extend(self.successors(&plan));
         self.state.commit(&plan);
@@ -63,8 +61,13 @@ impl Control {
         }
         plan.staying().for_each(|(new, peer)| self.set_peer(now, new.clone(), peer, &withdrawals));
         plan.prefixes.iter().for_each(|it| self.device.set_allowed_ip(it.prefix, it.to));
-        for id in plan.removed().map(|peer| peer.fingerprint) {
-            self.device.remove_peer(id);
+        let revoked = plan.revoked();
+        for id in plan.dropped().map(|peer| peer.fingerprint) {
+            if revoked.contains(&id) {
+                self.device.revoke_peer(now, id);
+            } else {
+                self.device.remove_peer(id);
+            }
             self.set_websockets(id, &[]);
             self.peers.remove(&id);
         }
@@ -105,7 +108,7 @@ impl Control {
     /// It cannot know that we have moved until it gets a handshake.
     fn successors(&self, plan: &Plan) -> Vec<Fingerprint> {
         let endpoint = |peer: &PeerSetup| peer.endpoint.as_ref().map(EndpointSpec::to_string);
-        let connected = plan.removed().filter(|peer| {
+        let connected = plan.dropped().filter(|peer| {
             let info = self.device.peer(sys::now(), peer.fingerprint);
             info.is_some_and(|info| info.session_age.is_some())
         });
@@ -168,7 +171,8 @@ impl Control {
         withdrawals: &Withdrawals,
     ) {
         let id = configured.fingerprint;
-        let mut old = self.peers.remove(&id);
+        let former = plan.predecessor.as_ref().map(|former| former.fingerprint);
+        let mut old = self.peers.remove(&former.unwrap_or(id));
         // Even a replaced peer still has the key that was last exported.
         let exporter = old.as_mut().and_then(|old| old.exporter.take());
         let exporter = self.exporter_for(&configured, exporter, withdrawals);
@@ -187,9 +191,22 @@ impl Control {
             peer.paths = old.paths;
             peer.psk_feed = old.psk_feed.filter(|_| old.configured.psk == peer.configured.psk);
         }
+        // Errands are granted by fingerprint, so a successor asks for them anew.
+        let inherited = peer.psk_feed.take_if(|_| former.is_some()).and_then(|feed| feed.key);
         peer.psk_feed = peer.psk_feed.take().or_else(|| {
-            PskFeed::start(&peer.configured, self.handle.clone(), self.privileged.clone())
+            let (handle, privileged) = (self.handle.clone(), self.privileged.clone());
+            let mut feed = PskFeed::start(&peer.configured, handle, privileged)?;
+            feed.key = inherited;
+            Some(feed)
         });
+        if let Some((former, key)) = former.zip(peer.configured.public_key.as_ref()) {
+            self.device.succeed_peer(now, former, key, &peer.settings());
+            self.websockets.hand_over(former, id);
+            self.connections.hand_over(former, id);
+            if let Some(hub) = self.hubs.remove(&former) {
+                self.hubs.insert(id, hub);
+            }
+        }
         peer.update(&mut self.device, now);
         self.set_paths(now, &mut peer, former_endpoint);
         self.peers.insert(id, peer);

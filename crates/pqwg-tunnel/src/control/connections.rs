@@ -56,6 +56,15 @@ impl Connections {
         self.due.first().map(|&(at, _)| at)
     }
 
+    /// The connection goes on under the peer's new key.
+    pub(super) fn hand_over(&mut self, former: Fingerprint, id: Fingerprint) {
+        let Some(record) = self.records.remove(&former) else { return };
+        if self.due.remove(&(record.next_end, former)) {
+            self.due.insert((record.next_end, id));
+        }
+        self.records.insert(id, record);
+    }
+
     fn note_handshake(&mut self, now: Duration, id: Fingerprint, bytes: [u64; 2]) -> Handshake {
         let record = self.records.entry(id).or_default();
         self.due.remove(&(record.next_end, id));

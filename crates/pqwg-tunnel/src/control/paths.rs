@@ -29,6 +29,8 @@ pub(super) struct PeerPaths {
 /// A `host:port` in `Endpoint` or `Fallback`.
 struct Name {
     spec: EndpointSpec,
+    /// The key under which it is looked up.
+    asker: Fingerprint,
     resolver: Resolver,
     addresses: Vec<SocketAddr>,
     /// It was just set as the endpoint, so its first answer ends any roaming.
@@ -82,28 +84,65 @@ impl Control {
             }
             let former = former.clone().filter(|_| peer.configured.endpoint.as_ref() == Some(spec));
             let kept = old.iter().position(|name| name.spec == *spec).filter(|_| former.is_none());
-            let name = kept.map(|place| old.swap_remove(place)).unwrap_or_else(|| {
+            let look_up = || {
                 let (privileged, name, port) = (self.privileged.clone(), name.clone(), *port);
-                Name {
+                Resolver::start(
+                    self.handle.clone(),
+                    move || privileged.resolve(id, &name, port),
+                    move |task, result| Message::Resolved { peer: id, task, result },
+                )
+            };
+            let name = match kept.map(|place| old.swap_remove(place)) {
+                Some(name) if name.asker == id => name,
+                Some(name) => Name { asker: id, resolver: look_up(), ..name },
+                None => Name {
                     spec: spec.clone(),
-                    resolver: Resolver::start(
-                        self.handle.clone(),
-                        move || privileged.resolve(id, &name, port),
-                        move |task, result| Message::Resolved { peer: id, task, result },
-                    ),
+                    asker: id,
+                    resolver: look_up(),
                     is_new_endpoint: former.is_some(),
                     addresses: former.unwrap_or_default(),
                     failure: None,
-                }
-            });
+                },
+            };
             peer.paths.names.push(name);
         }
         let paths = self.path_specs(peer);
         self.device.set_paths(now, id, &paths);
         if let (Some(_), Some(EndpointSpec::Address(address))) = (former, &peer.configured.endpoint)
         {
-            self.device.set_endpoint(now, id, Some(sys::canonical(*address)));
+            self.move_endpoint(now, id, sys::canonical(*address));
         }
+    }
+
+    /// Follows a new `Endpoint`, and finds out at once whether it works if another way could stand in.
+    fn move_endpoint(&mut self, now: Now, id: Fingerprint, address: SocketAddr) {
+        let has_fallback = self.state.peer(id).is_some_and(|peer| !peer.fallback.is_empty());
+        let connected = (self.device.peer(now, id))
+            .filter(|info| has_fallback && info.sends_offers && info.session_age.is_some());
+        // UDP may be blocked here. If it is not, the search for better paths finds the address.
+        if connected.as_ref().is_some_and(|it| it.websocket.is_some() && it.is_path_answered) {
+            return;
+        }
+        self.device.set_endpoint(now, id, Some(address));
+        if connected.is_some() {
+            self.device.probe(now, id);
+        }
+    }
+
+    /// The `Endpoint` or `Fallback` entry that a peer's datagrams take, if it has answered there.
+    pub(super) fn answering_way(&self, peer: &Peer, info: &PeerInfo) -> Option<FallbackSpec> {
+        ways(&peer.configured).filter(|_| info.is_path_answered).find(|way| match way {
+            FallbackSpec::Udp(spec) => {
+                // Until a new name has been resolved, its addresses are only stand-ins.
+                !peer.paths.names.iter().any(|name| name.spec == *spec && name.is_new_endpoint)
+                    && info
+                        .endpoint
+                        .is_some_and(|it| peer.paths.addresses(Some(spec)).contains(&it))
+            }
+            FallbackSpec::WebSocket(url) => (info.websocket)
+                .is_some_and(|it| self.websockets.id(peer.configured.fingerprint, url) == Some(it)),
+            _ => false,
+        })
     }
 
     /// Gives the core each peer's hub. Our own addresses are looked up only while there is one.
@@ -149,15 +188,17 @@ impl Control {
         let is_new_endpoint = std::mem::take(&mut name.is_new_endpoint);
         // An address that works stays, though the name no longer has it.
         let works = info.unanswered == 0 && !is_new_endpoint;
-        let stays = |it: &_| works && name.addresses.contains(it) && !addresses.contains(it);
-        addresses.extend(info.endpoint.filter(stays));
+        let lost =
+            info.endpoint.filter(|it| name.addresses.contains(it) && !addresses.contains(it));
+        addresses.extend(lost.filter(|_| works));
         name.addresses = addresses;
 
         let Some(peer) = self.peers.get(&id) else { return };
         let paths = self.path_specs(peer);
         self.device.set_paths(now, id, &paths);
-        if is_new_endpoint && info.endpoint.is_some_and(|it| !paths.contains(&Path::udp(it))) {
-            self.device.set_endpoint(now, id, Some(first));
+        let has_roamed = info.endpoint.is_some_and(|it| !paths.contains(&Path::udp(it)));
+        if is_new_endpoint && (has_roamed || lost.is_some()) {
+            self.move_endpoint(now, id, first);
         }
     }
 

@@ -45,6 +45,7 @@ impl Peer {
         settings.may_reach.clone_from(&self.may_reach);
         settings.expires = self.configured.expires.map(Expires::unix);
         settings.rate_limit = self.configured.rate_limit.map(Rate::bits_per_second);
+        settings.previous_key.clone_from(&self.configured.previous_key);
         settings.exports = self.exporter.is_some();
         settings.is_followed = self.configured.is_followed;
         settings.edition = self.configured.edition;

@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use log::Level;
 use pqwg_config::{PeerStatus, Problem, Status};
-use pqwg_proto::{DropReason, Fingerprint, Now, Path, PeerInfo, Psk, Trouble};
+use pqwg_proto::{Dismissal, DropReason, Fingerprint, Now, Path, PeerInfo, Psk, Trouble};
 
 use super::Control;
 use super::peer::Peer;
@@ -60,6 +60,10 @@ impl Control {
         };
         let info =
             self.device.peer(sys::now(), id).filter(|_| matches!(trouble, Trouble::NoAnswer(_)));
+        // The log has the real cause already.
+        if info.as_ref().is_some_and(|it| matches!(it.trouble, Some(Trouble::Dismissed(_)))) {
+            return;
+        }
         if let Some(problem) = info.and_then(|it| self.refusal(peer, &it)).or(problem_of(trouble)) {
             self.log_peer(level, id, format_args!("{problem}"));
         }
@@ -113,6 +117,7 @@ impl Control {
         let (peer, info) = (self.peers.get(&id)?, self.device.peer(now, id)?);
         let mut status = peer.configured.to_status();
         self.add_state(&mut status, peer, &info);
+        status.answering_way = self.answering_way(peer, &info);
         status.websocket_warning = self.websockets.failure(id);
         status.allowed_ips = self.device.allowed_ips(id).collect();
         let is_outside =
@@ -142,6 +147,7 @@ impl Control {
         status.sent_bytes = info.sent_bytes;
         (status.echoes, status.uses_previous_key) = (info.echoes, info.uses_previous_key);
         status.uses_current_key = info.uses_current_key;
+        status.is_key_proved = info.is_key_proved;
         status.last_seen = info.history.seen.map(|(time, _)| time);
         (status.follower, status.profile) = (info.follower, info.profile);
         status.denied_packets = info.denials;
@@ -190,6 +196,8 @@ fn problem_of(trouble: Trouble) -> Option<Problem> {
         Trouble::PskDiffers => Some(Problem::PskDiffers),
         Trouble::ClockWentBack => Some(Problem::ClockWentBack),
         Trouble::RoutingLoop => Some(Problem::RoutingLoop),
+        Trouble::Dismissed(Dismissal::Expired) => Some(Problem::OurKeyExpired),
+        Trouble::Dismissed(Dismissal::Removed) => Some(Problem::OurKeyRemoved),
         Trouble::NoAnswer(attempts) => Some(Problem::NoAnswer(attempts)),
         _ => None,
     }

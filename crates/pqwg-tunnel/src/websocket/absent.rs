@@ -69,6 +69,8 @@ impl WebSockets {
         refuse_if(!urls.is_empty())
     }
 
+    pub(crate) fn hand_over(&mut self, _: Fingerprint, _: Fingerprint) {}
+
     pub(crate) fn id(&self, _: Fingerprint, _: &WebSocketUrl) -> Option<WebSocketId> {
         None
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pqwg_config::WebSocketUrl;
 use pqwg_proto::{DropReason, Fingerprint, WebSocketId};
 use tokio::task::AbortHandle;
@@ -23,6 +24,8 @@ const ATTEMPTS_AFTER_LOSS: u32 = 15;
 pub(super) struct Dialler {
     pub(super) url: WebSocketUrl,
     pub(super) id: WebSocketId,
+    /// In whose name it dials next.
+    pub(super) peer: Arc<Mutex<Fingerprint>>,
     /// Why the last attempt failed, until one succeeds.
     pub(super) failure: Option<String>,
     shared: Arc<Shared>,
@@ -33,9 +36,10 @@ impl Dialler {
     /// Must be called within the runtime that is to run it.
     pub(super) fn start(shared: Arc<Shared>, peer: Fingerprint, url: &WebSocketUrl) -> Self {
         let mailbox = shared.mailboxes.add(false);
-        let id = mailbox.id;
-        let task = tokio::spawn(run(shared.clone(), mailbox, peer, url.clone())).abort_handle();
-        Self { url: url.clone(), id, failure: None, shared, task }
+        let (id, peer) = (mailbox.id, Arc::new(Mutex::new(peer)));
+        let task =
+            tokio::spawn(run(shared.clone(), mailbox, peer.clone(), url.clone())).abort_handle();
+        Self { url: url.clone(), id, peer, failure: None, shared, task }
     }
 }
 
@@ -46,11 +50,16 @@ impl Drop for Dialler {
     }
 }
 
-async fn run(shared: Arc<Shared>, mailbox: Arc<Mailbox>, peer: Fingerprint, url: WebSocketUrl) {
+async fn run(
+    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
+    peer: Arc<Mutex<Fingerprint>>,
+    url: WebSocketUrl,
+) {
     let (id, mut attempts_left) = (mailbox.id, 0);
     loop {
         mailbox.wait_until_filled().await;
-        let next_attempt = Instant::now() + PAUSE;
+        let (peer, next_attempt) = (*peer.lock(), Instant::now() + PAUSE);
         // Boxed, so that a URL which is never needed costs little.
         match Box::pin(dial_and_carry(&shared, &mailbox, peer, &url)).await {
             Ok(()) => attempts_left = ATTEMPTS_AFTER_LOSS,

@@ -159,6 +159,13 @@ impl WebSockets {
         Ok(())
     }
 
+    /// Gives a peer's URLs, with their connections, to its new key.
+    pub(crate) fn hand_over(&mut self, former: Fingerprint, peer: Fingerprint) {
+        let Some(diallers) = self.diallers.remove(&former) else { return };
+        diallers.iter().for_each(|dialler| *dialler.peer.lock() = peer);
+        self.diallers.insert(peer, diallers);
+    }
+
     pub(crate) fn id(&self, peer: Fingerprint, url: &WebSocketUrl) -> Option<WebSocketId> {
         Some(self.diallers.get(&peer)?.iter().find(|dialler| dialler.url == *url)?.id)
     }

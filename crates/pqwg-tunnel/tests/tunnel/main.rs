@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers of tests")]
 
 mod end;
+mod following;
 mod metrics;
 mod model;
 mod packets;

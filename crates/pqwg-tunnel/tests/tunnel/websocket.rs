@@ -55,6 +55,26 @@ fn rest_of(mut stream: TcpStream) -> String {
 }
 
 #[test]
+fn a_new_key_takes_over_the_connection() {
+    let (server, address) = server();
+    let dials = Arc::new(AtomicUsize::new(0));
+    let count = dials.clone();
+    let client = End::build(2, |builder| {
+        builder.socket(loopback()).protect(move |_: std::os::fd::BorrowedFd<'_>| {
+            count.fetch_add(1, Relaxed);
+            Ok(())
+        })
+    });
+    introduce(&client, &server, address);
+    client.exchange(&server);
+    let (before, fallback) = (dials.load(Relaxed), client.peer().fallback);
+    assert_eq!(client.peer().answering_way.as_ref(), fallback.first());
+    let peer = with(server.as_peer(), |it| (it.endpoint, it.fallback) = (None, Some(fallback)));
+    crate::following::rotate(&server, &client, peer);
+    assert_eq!(dials.load(Relaxed), before);
+}
+
+#[test]
 fn packets_of_any_size_pass_on_a_socket_that_the_application_has_seen() {
     let (server, address) = server();
     let seen = Arc::new(AtomicUsize::new(0));
