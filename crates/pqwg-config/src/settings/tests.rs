@@ -22,7 +22,7 @@ fn every_setting_has_its_row_in_the_docs() {
         let part = if section == crate::config::Section::Peer { peer } else { interface };
         assert!(has_row(part, name, 1), "docs/config.md lacks a row for {name} under {section}");
     }
-    let (_, group) = page.split_once("\n## [Group]").unwrap();
+    let group = page.split("\n## ").find(|part| part.starts_with("[Group]")).unwrap();
     for &(key, name, _) in Key::ALL.iter().filter(|it| it.2 == crate::config::Section::Peer) {
         assert_eq!(has_row(group, name, 1), key.is_for_groups(), "{name} under [Group]");
     }
