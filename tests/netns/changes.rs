@@ -11,7 +11,8 @@ const CONFIG: &str = "/etc/pqwg/wg0.conf";
 fn the_roster_limits_and_drops_a_member_that_has_a_section_of_its_own() {
     lab::run(&["nft"], || {
         let Mesh { hub, alice, bob, .. } = &Mesh::wired("");
-        hub.sh("pqwg init mesh --endpoint 203.0.113.2; pqwg up mesh");
+        hub.sh("pqwg init mesh --endpoint 203.0.113.2");
+        hub.sh("sed -i /^NetworkKey/d /etc/pqwg/mesh.conf; pqwg up mesh");
         let configs = ["alice", "bob"].map(|it| hub.sh(format!("pqwg peer add mesh {it} --mesh")));
         let roster = || hub.sh("pqwg peer roster mesh");
         for (member, config) in [alice, bob].into_iter().zip(configs) {

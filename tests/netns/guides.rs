@@ -5,17 +5,26 @@ pub mod broker;
 mod mesh;
 mod migration;
 
-use crate::lab::{self, Host, assert_has, wire};
+use crate::lab::{self, Host, assert_has, eventually, wire};
 
-/// Runs the prompted commands under one heading. Only `scp` is a stand-in.
+/// Runs the prompted commands under one heading. `scp` is a stand-in, and an invitation or a pin is
+/// pasted into the next command that needs it.
 pub fn follow(guide: &str, heading: &str, hosts: &[&Host]) {
     let section = guide.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     let steps: Vec<_> = section.lines().filter_map(|line| line.split_once("# ")).collect();
     assert!(!steps.is_empty(), "nothing to do under {heading}");
+    let mut clipboard = String::new();
     for (prompt, command) in steps {
         let host = hosts.iter().find(|host| host.name == prompt).unwrap();
         let ["scp", from, to] = command.split(' ').collect::<Vec<_>>()[..] else {
-            println!("{prompt}# {command}\n{}", host.sh(format!("exec 2>&1; {command}")));
+            let command = command.replace("= PIN", &format!("= {clipboard}"));
+            if command.starts_with("pqwg invite") || command.starts_with("pqwg pin") {
+                clipboard = host.sh(command);
+            } else if command.starts_with("pqwg join") {
+                println!("{}", host.sh(format!("exec 2>&1; echo '{clipboard}' | {command}")));
+            } else {
+                println!("{prompt}# {command}\n{}", host.sh(format!("exec 2>&1; {command}")));
+            }
             continue;
         };
         // The first host is the one with a public name.
@@ -56,6 +65,9 @@ fn the_remote_access_guide_works_as_written() {
         assert_eq!(laptop.sh("grep ^nameserver /etc/resolv.conf"), "nameserver 9.9.9.9");
         laptop.ping("192.168.1.1");
 
+        follow(guide, "Change something", &hosts);
+        eventually("it follows", || laptop.read("/etc/resolv.conf").contains("149.112.112.112"));
+
         follow(guide, "Block the local network", &hosts);
         assert_eq!(web_sees(), "203.0.113.2");
         laptop.assert_blocked(&internet, "192.168.1.1");
@@ -89,9 +101,10 @@ fn the_site_to_site_guide_works_as_written() {
         assert_eq!(till.transfer(&printer, "192.168.10.2", 1 << 20).to_string(), "192.168.20.2");
         camera.assert_blocked(&printer, "192.168.10.2");
 
+        let handshakes = office.peer("site").handshakes;
         follow(guide, "Add a network", &hosts);
         camera.ping("192.168.10.2");
-        assert_eq!(office.peer("site").handshakes, 1);
+        assert_eq!(office.peer("site").handshakes, handshakes);
 
         // A site added to the running interface gets its route at once.
         office.sh("pqwg peer add site depot --subnets 192.168.30.0/24");

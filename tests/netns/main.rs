@@ -14,6 +14,7 @@ mod endpoints;
 mod exports;
 mod fleet;
 mod flows;
+mod following;
 mod forward;
 mod full_tunnel;
 mod guides;

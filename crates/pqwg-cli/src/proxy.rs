@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pqwg_config::config;
-use pqwg_config::config::KillSwitch;
+use pqwg_config::config::{Config, KillSwitch};
+use pqwg_config::profile::Held;
 use pqwg_daemon::program::Foreground;
-use pqwg_proxy::{Exposure, Forward, Listener, Options, Password, Proxy, Service};
+use pqwg_proxy::{Exposure, Forward, Listener, Options, Password, Profile, Proxy, Service};
 
 use crate::target::Target;
 use crate::{join, output};
@@ -43,7 +44,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let target = Target::of_any_file(file, "proxy")?;
     let foreground = Foreground::new(&target.name, log::LevelFilter::Info)?;
     let turn = pqwg_edit::Turn::take_to_apply(&target.path)?;
-    let config = target.load()?;
+    let config = Config::load_with(&target.path, config::Options::default().without_profile())?;
+    let held = config.interface.follow.map(|_| Held::load(&target.path)).transpose()?.flatten();
+    config.following(held.as_ref()).warnings.iter().for_each(output::warn);
     let interface = &config.interface;
     let hooks = [&interface.pre_up, &interface.post_up, &interface.pre_down, &interface.post_down];
     if hooks.iter().any(|commands| !commands.is_empty())
@@ -62,7 +65,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         );
     }
 
-    let proxy = Proxy::start(&config, options(&args)?)?;
+    let mut options = options(&args)?;
+    options.profile = Profile { held, config: target.path.is_file().then(|| target.path.clone()) };
+
+    let proxy = Proxy::start(&config, options)?;
     foreground.serve(proxy.tunnel(), || {
         drop(turn);
         proxy.listeners().iter().for_each(output::note);
@@ -73,13 +79,14 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
 /// The key is stored nowhere, so all that could fail is tried before the invitation is spent.
 fn run_invited(args: &Args) -> Result<()> {
-    let options = options(args)?;
+    let mut options = options(args)?;
     options.try_out()?;
     let (invitation, key) = (join::read_invitation()?, pqwg_fleet::keys::new_private_key()?);
     let joined = join::enter(&invitation, &key).0?;
     let name = format!("proxy-{}", std::process::id());
     let foreground = Foreground::new(&name, log::LevelFilter::Info)?;
-    let proxy = Proxy::start(&joined.own_config()?.following(Some(&joined.profile)), options)?;
+    options.profile = Profile { held: Some(joined.profile.clone()), config: None };
+    let proxy = Proxy::start(&joined.own_config()?, options)?;
     foreground.serve(proxy.tunnel(), || {
         proxy.listeners().iter().for_each(output::note);
         args.expose.iter().for_each(output::note);

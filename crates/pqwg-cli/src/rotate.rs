@@ -1,15 +1,22 @@
 //! `pqwg rotate`: a new private key, while the old one still answers.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
-use pqwg_config::Request;
 use pqwg_config::config::{Config, InterfaceConfig};
 use pqwg_config::files::folder_of;
+use pqwg_config::{PeerChange, PeerStatus, Problem, Request};
 use pqwg_control::Client;
+use pqwg_fleet::Server;
 use pqwg_fleet::keys::common_suite;
 
 use crate::editing::{Editing, NOT_APPLIED};
 use crate::output;
 use crate::target::{Target, config_dir};
+
+/// How long `--finish` waits for followers that are on their way.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,9 +33,13 @@ pub(crate) struct Args {
 
 /// The file is changed first, so that no key is ever in use that a restart would lose.
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let editing = &Editing::begin(&args.target)?;
+    let mut editing = Editing::begin(&args.target)?;
     editing.require_reachable()?;
     editing.require_same_key()?;
+    if args.finish {
+        await_followers(&mut editing.server)?;
+    }
+    let editing = &editing;
     let (server, name) = (&editing.server, &editing.server.name);
     // What an earlier run has left undone comes first.
     let has_erased = erase_key_file(editing)?;
@@ -45,11 +56,38 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let config = &server.start_rotation()?;
     apply(editing, config)?;
     output::note(format_args!(
-        "{name} has a new key, and the previous one still answers. Give each peer this PublicKey; \
-         `pqwg show {name}` tells who has yet to use it. Then run `pqwg rotate {name} --finish`."
+        "{name} has a new key, and the previous one still answers. Followers move by \
+         themselves; give every other peer this PublicKey. `pqwg show {name}` tells who has yet to use it. Then run `pqwg rotate {name} --finish`."
     ));
     let key = config.interface.private_key.as_ref().context("the config has no PrivateKey")?;
     output::line(key.public_key(common_suite(config))?)
+}
+
+/// Followers move by themselves, but an idle one only once it is called.
+fn await_followers(server: &mut Server) -> Result<()> {
+    let is_awaited = |peer: &&PeerStatus| {
+        peer.follower.is_some()
+            && !peer.uses_current_key
+            && peer.endpoint.is_some()
+            && peer.problem != Some(Problem::Expired)
+    };
+    let Some(status) = server.running.as_mut().filter(|it| it.previous_private_key.is_some())
+    else {
+        return Ok(());
+    };
+    let (mut client, mut calls) = (Client::connect(&server.name)?, Request::default());
+    calls.peers.extend(status.peers.iter().filter(is_awaited).map(|peer| {
+        let mut call = PeerChange::new(peer.fingerprint);
+        (call.update_only, call.probe) = (true, true);
+        call
+    }));
+    client.apply(&calls)?;
+    let start = Instant::now();
+    while status.peers.iter().any(|peer| is_awaited(&peer)) && start.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_millis(100));
+        *status = client.status(false)?;
+    }
+    Ok(())
 }
 
 /// Spares a key file that any config of which this host knows may need.

@@ -9,7 +9,7 @@ use pqwg_config::text::Lines;
 use pqwg_config::{FallbackSpec, MAX_FALLBACKS, PskSource};
 use pqwg_proto::{IpNet, PublicKey};
 
-use crate::{Edit, Error, Result, addresses, advice, comments, keys, roster};
+use crate::{Edit, Error, Result, addresses, advice, comments, keys, profile, roster};
 
 /// Short enough for almost any NAT.
 pub(crate) const NAT_KEEPALIVE: u16 = 25;
@@ -84,41 +84,25 @@ impl Edit<'_> {
 
         let config = self.config();
         let addresses = addresses::certain(config, &peer)?;
+        let pin = config.interface.network_key.as_ref().map(|key| key.signer()).transpose()?;
+        let pin = pin.filter(|_| roster::is_member(&peer) && !config.interface.save_config);
         // The server may go on calling the client where it did before.
         own.put_some(Key::ListenPort, peer.endpoint.as_ref().map(|endpoint| endpoint.port()));
-        own.put_list(Key::Address, &addresses);
-        // An empty line sets nothing, but tells `migrate --keys` that entries have been taken away.
-        let old = self.old.filter(|_| is_pqwg);
         let resolvers = resolvers();
         let dns = name_servers(&peer, &addresses, &resolvers);
         warn_of_name_servers(config, &peer, &resolvers);
-        own.put_some(Key::DNS, old.filter(|it| dns.is_empty() && it.client_dns != dns).map(|_| ""));
-        own.put_list(Key::DNS, &dns);
-        if roster::is_member(&peer) {
-            own.put(Key::PeersFile, roster::file_name(name));
-            steps.push(roster::reminder(name));
-        }
-
         let ways = ways_to_server(config, &peer)?;
-        server.put(Key::Endpoint, &ways[0]);
-        server.put_list(Key::Fallback, if is_pqwg { &ways[1..] } else { &[] });
-        let mut routes = peer.given_routes(&config.interface);
-        // A member keeps its roster from taking the hub's address: the first, unless one is listed.
-        let is_first = |own: &IpNet| {
-            own.hosts().find(|&address| !addresses::is_edge(own, address)) == Some(own.addr())
-        };
-        let unusual = config.interface.addresses.iter().filter(|own| !is_first(own));
-        routes.extend(
-            unusual.filter(|_| roster::is_member(&peer)).map(|own| IpNet::from(own.addr())),
-        );
-        if routes.is_empty() {
-            refuse!("the server has no Address; give --routes or --full-tunnel");
+        if let Some(pin) = pin {
+            // Any more lines would win over the profile for ever.
+            own.put(Key::Follow, pin.pin());
+            own.put_list(Key::FollowAllow, &profile::asks(config, &peer, &dns));
+            server.put_list(Key::Fallback, &ways[..ways.len().min(MAX_FALLBACKS)]);
+        } else {
+            let frozen = Frozen { config, name, peer: &peer, old: self.old.filter(|_| is_pqwg) };
+            frozen.put_own(&mut own, &addresses, &dns);
+            frozen.put_server(&mut server, &addresses, if is_pqwg { &ways } else { &ways[..1] })?;
+            steps.extend(roster::is_member(&peer).then(|| roster::reminder(name)));
         }
-        let stays = |had: &IpNet| routes.iter().any(|route| route.contains(had));
-        let narrows = old.is_some_and(|old| !old.client_routes.iter().all(stays));
-        server.put_some(Key::AllowedIPs, narrows.then_some(""));
-        server.put_list(Key::AllowedIPs, &routes);
-        server.put_some(Key::PersistentKeepalive, keepalive(&peer, &addresses));
         server
             .put_some(Key::RekeyAfter, peer.rekey_after.filter(|_| is_pqwg).map(|it| it.as_secs()));
 
@@ -127,6 +111,57 @@ impl Edit<'_> {
         server.write_section(&mut text, Section::Peer);
         let has_secret = has_private_key || matches!(link.psk, Some(PskSource::Key(_)));
         Ok(ClientConfig { text, public_key: link.public_key, has_private_key, has_secret, steps })
+    }
+}
+
+/// The lines of a client that does not follow, and so has a copy of the server's decisions.
+struct Frozen<'a> {
+    config: &'a Config,
+    name: &'a str,
+    peer: &'a PeerConfig,
+    /// The peer as it was. An empty line sets nothing, but tells `migrate --keys` that entries have
+    /// been taken away.
+    old: Option<&'a PeerConfig>,
+}
+
+impl Frozen<'_> {
+    fn put_own(&self, own: &mut Lines, addresses: &[IpNet], dns: &[String]) {
+        own.put_list(Key::Address, addresses);
+        let loses_dns = dns.is_empty() && self.old.is_some_and(|old| !old.client_dns.is_empty());
+        own.put_some(Key::DNS, loses_dns.then_some(""));
+        own.put_list(Key::DNS, dns);
+        own.put_some(
+            Key::PeersFile,
+            roster::is_member(self.peer).then(|| roster::file_name(self.name)),
+        );
+    }
+
+    fn put_server(
+        &self,
+        server: &mut Lines,
+        addresses: &[IpNet],
+        ways: &[FallbackSpec],
+    ) -> Result<()> {
+        let Self { config, peer, old, .. } = *self;
+        server.put(Key::Endpoint, &ways[0]);
+        server.put_list(Key::Fallback, &ways[1..]);
+        let mut routes = peer.given_routes(&config.interface);
+        // A member keeps its roster from taking the hub's address: the first, unless one is listed.
+        let is_first = |own: &IpNet| {
+            own.hosts().find(|&address| !addresses::is_edge(own, address)) == Some(own.addr())
+        };
+        let unusual = config.interface.addresses.iter().filter(|own| !is_first(own));
+        routes
+            .extend(unusual.filter(|_| roster::is_member(peer)).map(|own| IpNet::from(own.addr())));
+        if routes.is_empty() {
+            refuse!("the server has no Address; give --routes or --full-tunnel");
+        }
+        let stays = |had: &IpNet| routes.iter().any(|route| route.contains(had));
+        let narrows = old.is_some_and(|old| !old.client_routes.iter().all(stays));
+        server.put_some(Key::AllowedIPs, narrows.then_some(""));
+        server.put_list(Key::AllowedIPs, &routes);
+        server.put_some(Key::PersistentKeepalive, keepalive(peer, addresses));
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pqwg_config::config::{Config, PeerConfig};
+use pqwg_config::config::{Config, Consent, PeerConfig};
 use pqwg_config::profile::{Head, Member, Server, Text, is_usable};
 use pqwg_proto::{Edition, Fingerprint, IpNet};
 
@@ -52,6 +52,11 @@ pub fn member(config: &Config, peer: &PeerConfig) -> Member {
         may_reach: Vec::new(),
         expires: peer.expires.map(Text),
     }
+}
+
+/// The `FollowAllow` of a client whose config the server writes itself.
+pub(crate) fn asks(config: &Config, peer: &PeerConfig, dns: &[String]) -> Vec<Consent> {
+    Consent::needed_for(peer.given_routes(&config.interface).into_iter(), dns)
 }
 
 /// One mistyped address must not spoil every profile, and so hold up a revocation.

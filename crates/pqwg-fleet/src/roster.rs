@@ -38,11 +38,10 @@ pub fn is_member(peer: &PeerConfig) -> bool {
     peer.relay == Some(true)
 }
 
-/// What is left to do once a member has changed.
-pub fn reminder(hub: &str) -> String {
+pub(crate) fn reminder(hub: &str) -> String {
     format!(
-        "Give every member of the mesh the output of `pqwg peer roster` as {}, beside its config, \
-         and reload there.",
+        "A member that does not follow this server needs the output of `pqwg peer roster` as {}, \
+         beside its config, and a reload.",
         file_name(hub)
     )
 }

@@ -162,6 +162,22 @@ impl Server {
         edit.checked()
     }
 
+    /// Whether the interface has heard this peer follow it.
+    pub fn is_followed_by(&self, peer: &PeerConfig) -> bool {
+        let mut running = self.running.iter().flat_map(|status| &status.peers);
+        running.any(|it| it.fingerprint == peer.public_key.fingerprint() && it.follower.is_some())
+    }
+
+    /// What is left to do once a member has changed, unless all members are known to follow.
+    pub fn roster_reminder(&self) -> Option<String> {
+        let running = self.running.iter().flat_map(|status| &status.peers);
+        let followers: HashSet<_> =
+            running.filter(|peer| peer.follower.is_some()).map(|peer| peer.fingerprint).collect();
+        let mut members = roster::members(self.config());
+        (!members.all(|peer| followers.contains(&peer.public_key.fingerprint())))
+            .then(|| roster::reminder(&self.name))
+    }
+
     /// The interface's peers that the file lacks, such as those that a hook has added.
     pub(crate) fn unlisted(&self) -> Vec<&PeerStatus> {
         let Some(running) = &self.running else { return Vec::new() };

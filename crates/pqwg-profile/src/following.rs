@@ -15,6 +15,8 @@ use crate::Follower;
 const PACE: Duration = Duration::from_millis(250);
 /// After so many failures in a row, only news from the server brings another try.
 const MAX_TRIES: u32 = 5;
+/// Rule F1: longer than any transfer, so that a broken worker cannot save an answer for later.
+const LATEST_ANSWER: Duration = Duration::from_secs(15 * 60);
 
 /// Why a [`Home`] failed. It is only logged.
 pub type HomeError = Box<dyn std::error::Error + Send + Sync>;
@@ -43,6 +45,8 @@ pub struct Following {
     own: Config,
     follower: Follower,
     in_force: Option<Held>,
+    /// The Unix time of the latest question.
+    asked_at: u64,
     next_try: Instant,
     failures: u32,
     /// Each cause is logged once in a row.
@@ -56,7 +60,7 @@ impl Following {
         let follower = Follower::new(&own, held)?;
         let in_force = follower.held().cloned();
         let (next_try, complaint) = (Instant::now(), String::new());
-        Some(Self { own, follower, in_force, next_try, failures: 0, complaint })
+        Some(Self { own, follower, in_force, asked_at: 0, next_try, failures: 0, complaint })
     }
 
     /// The config that it was given.
@@ -85,11 +89,15 @@ impl Following {
                     self.prove(home);
                 }
             }
-            Letter::Answer(answer) => match self.follower.take(&answer) {
-                Ok(()) => self.restrict(home),
-                Err(refusal) => self.fail(format!("a profile is refused: {refusal}")),
-            },
-            Letter::NoAnswer => {
+            Letter::Answer(answer)
+                if unix_time().abs_diff(self.asked_at) < LATEST_ANSWER.as_secs() =>
+            {
+                match self.follower.take(&answer) {
+                    Ok(()) => self.restrict(home),
+                    Err(refusal) => self.fail(format!("a profile is refused: {refusal}")),
+                }
+            }
+            Letter::Answer(_) | Letter::NoAnswer => {
                 self.follower.miss();
                 self.fail("the server has sent no profile".into());
             }
@@ -125,6 +133,7 @@ impl Following {
         }
         if let Some(question) = self.follower.question(nonce, unix_time()) {
             self.next_try = self.next_try.max(Instant::now() + PACE);
+            self.asked_at = unix_time();
             home.post(Reply::Ask(question));
         }
     }
@@ -132,8 +141,8 @@ impl Following {
     fn prove(&mut self, home: &mut impl Home) {
         let status = home.status().unwrap_or_default();
         if let Some(server) = status.peers.iter().find(|peer| peer.is_followed) {
-            // PROVE
-            self.follower.prove(Some(server.fingerprint), None);
+            let id = server.is_key_proved.then_some(server.fingerprint);
+            self.follower.prove(id, server.answering_way.as_ref());
         }
     }
 
@@ -144,8 +153,10 @@ impl Following {
         if narrow == *old {
             return;
         }
+        let (before, after) = (self.own.following(Some(old)), self.own.following(Some(&narrow)));
         let mut request = Request::default();
-        request.peers = changes(&self.own.following(Some(old)), &self.own.following(Some(&narrow)));
+        request.peers = changes(&before, &after);
+        request.groups = Some(after.interface.groups.clone());
         // A reload meanwhile must not bring a member back, so the file goes first.
         let stored = home.store(&narrow);
         let applied = if request.peers.is_empty() { Ok(()) } else { home.request(request) };
@@ -160,7 +171,10 @@ impl Following {
     fn apply(&mut self, home: &mut impl Home) {
         let Some(held) = self.follower.held() else { return };
         let config = self.own.following(Some(held));
-        if let Err(error) = home.apply(&config, held) {
+        // Once we call with its new key, the server may erase the old one. So a restart must have it.
+        let kept = self.in_force.iter().filter(|old| old.head.server.id != held.head.server.id);
+        let stored = kept.map(|old| with_key_of(old, held)).try_for_each(|it| home.store(&it));
+        if let Err(error) = stored.and_then(|()| home.apply(&config, held)) {
             return self.fail(format!("cannot apply profile {}: {error}", held.serial));
         }
         log::info!("profile {} is in force", held.serial);
@@ -181,7 +195,7 @@ impl Following {
 }
 
 /// `old` with the limits of `new`, and without the members and prefixes that `new` lacks.
-pub(crate) fn narrowed(old: &Held, new: &Held) -> Held {
+fn narrowed(old: &Held, new: &Held) -> Held {
     let narrow = |member: &Member| {
         let at = new.members.binary_search_by_key(&*member.id, |it| *it.id).ok()?;
         let (mut member, now) = (member.clone(), &new.members[at]);
@@ -191,6 +205,12 @@ pub(crate) fn narrowed(old: &Held, new: &Held) -> Held {
     };
     let members = old.members.iter().filter_map(narrow).collect();
     Held { serial: new.serial, heard: new.heard, members, ..old.clone() }
+}
+
+fn with_key_of(old: &Held, new: &Held) -> Held {
+    let mut held = Held { proven: new.proven.clone(), keys: new.keys.clone(), ..old.clone() };
+    held.head.server.id = new.head.server.id;
+    held
 }
 
 /// What turns the peers of `old` into those of `new`, which has no others.

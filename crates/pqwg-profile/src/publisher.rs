@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use pqwg_config::config::Config;
+use pqwg_config::config::{Config, PeerTerms};
 use pqwg_config::profile::{Head, Member, Text};
 use pqwg_fleet::{keys, profile, roster};
-use pqwg_proto::{
-    Edition, Fingerprint, MAX_ANSWER, NetworkSigner, Protocol, PublicKey, Reach, hash,
-};
+use pqwg_proto::{Edition, Fingerprint, MAX_ANSWER, NetworkSigner, Protocol, PublicKey, hash};
 
 use crate::wire::{self, Answer, Nonce, Question, Tag};
 
@@ -24,7 +22,7 @@ pub struct Publisher {
 struct Listed {
     member: Member,
     key: PublicKey,
-    reach: Vec<Reach>,
+    terms: PeerTerms,
 }
 
 impl Publisher {
@@ -53,7 +51,7 @@ impl Publisher {
             this.heads.insert(id, profile::head(config, peer, server, resolvers));
             if roster::is_member(peer) {
                 let (member, key) = (profile::member(config, peer), peer.public_key.clone());
-                this.members.push(Listed { member, key, reach: terms.reach() });
+                this.members.push(Listed { member, key, terms });
             }
         }
         this.members.sort_unstable_by_key(|listed| *listed.member.id);
@@ -88,7 +86,7 @@ impl Publisher {
     /// Rule F6. One digest stands for the whole mesh, so that this takes no time for each pair.
     fn number_editions(&mut self) {
         let digest = |listed: &Listed| {
-            let may_reach = listed.reach.iter().copied().map(Text).collect();
+            let may_reach = listed.terms.reach().into_iter().map(Text).collect();
             let whole = Member { may_reach, ..listed.member.clone() };
             hash(&[&serde_json::to_vec(&whole).unwrap_or_default()])
         };
@@ -151,11 +149,14 @@ impl Publisher {
 }
 
 impl Listed {
+    /// Members that can open nothing at each other need not know of each other.
     fn sees(&self, other: &Self) -> bool {
         self.member.id != other.member.id
+            && (self.terms.may_reach(&other.terms) || other.terms.may_reach(&self.terms))
     }
 
-    fn as_told_to(&self, _other: &Self) -> Member {
-        Member { may_reach: self.reach.iter().copied().map(Text).collect(), ..self.member.clone() }
+    fn as_told_to(&self, other: &Self) -> Member {
+        let rules = self.terms.reach_within(&other.terms.prefixes);
+        Member { may_reach: rules.into_iter().map(Text).collect(), ..self.member.clone() }
     }
 }

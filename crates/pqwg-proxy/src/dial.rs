@@ -5,8 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use tokio::task::JoinSet;
 
+use crate::names::Lookups;
 use crate::network::{Network, Stream};
 use crate::target::{Host, Target};
 
@@ -16,8 +18,7 @@ const MAX_ATTEMPTS: usize = 8;
 
 pub(crate) struct Dialer {
     pub(crate) network: Arc<Network>,
-    pub(crate) name_servers: Vec<IpAddr>,
-    pub(crate) search: Vec<String>,
+    pub(crate) lookups: Arc<RwLock<Arc<Lookups>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,14 +52,6 @@ pub(crate) enum Refusal {
 }
 
 impl Dialer {
-    pub(crate) fn new(
-        network: Arc<Network>,
-        name_servers: Vec<IpAddr>,
-        search: Vec<String>,
-    ) -> Self {
-        Self { network, name_servers, search }
-    }
-
     pub(crate) async fn connect(&self, target: &Target) -> Result<Stream, Refusal> {
         let mut addresses = self.addresses(&target.host).await?.into_iter().take(MAX_ATTEMPTS);
         let (mut attempts, mut refusal) = (JoinSet::new(), Refusal::NoSuchName);

@@ -10,6 +10,7 @@
 #![doc(hidden)]
 
 mod dial;
+mod follow;
 mod http;
 mod names;
 mod network;
@@ -24,23 +25,28 @@ mod target;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+pub use follow::Profile;
 pub use options::{Exposure, Forward, Listener, Options, Service};
+use parking_lot::RwLock;
 pub use password::Password;
 use pqwg_config::config::Config;
-use pqwg_config::{Mode, ProxyChoice, ProxyEnvironment};
+use pqwg_config::{Mode, ProxyChoice, ProxyEnvironment, Request};
 use pqwg_tunnel::Tunnel;
 pub use target::Target;
 use tokio::sync::oneshot;
 
 use self::dial::Dialer;
+use self::names::Lookups;
 use self::network::Network;
 use self::server::Server;
 use self::stack::{MAX_CONNECTIONS, Stack};
 
 const DEFAULT_MTU: u16 = 1420;
+/// Only the server that is followed causes any, and only one answer is under way at a time.
+const MAX_LETTERS: usize = 64;
 
 /// What the fuzz targets call.
 #[cfg(feature = "fuzz")]
@@ -87,10 +93,12 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Starts the tunnel of `config`, of which it leaves out hooks and all else that changes the host.
-    pub fn start(config: &Config, options: Options) -> Result<Self, Error> {
+    /// Starts the tunnel of `own`, of which it leaves out hooks and all else that changes the host.
+    /// If that follows a server, it must have been read without its profile, which `options` has.
+    pub fn start(own: &Config, options: Options) -> Result<Self, Error> {
+        let config = &own.following(options.profile.held.as_ref());
         let interface = &config.interface;
-        if interface.addresses.is_empty() {
+        if interface.addresses.is_empty() && interface.follow.is_none() {
             return Err(Error::NoAddress);
         }
         options.check()?;
@@ -106,16 +114,15 @@ impl Proxy {
         let capacity = MAX_CONNECTIONS.min(sys::lasting_descriptors());
         let (builder, network) =
             Network::new(Stack::new(interface.addresses.clone(), mtu, exposed, capacity));
+        let (post, letters) = mpsc::sync_channel(MAX_LETTERS);
+        let builder = builder.post(move |letter| drop(post.try_send(letter)));
         let tunnel = Arc::new(builder.mtu(mtu).start()?);
-        let mut request = config.to_request(Mode::Sync);
-        if interface.http_proxy.as_ref().is_none_or(|choice| *choice == ProxyChoice::Auto)
-            && is_among(&ProxyEnvironment::read(), &listeners)
-        {
-            request.http_proxy = Some(ProxyChoice::Off);
-        }
-        tunnel.apply(request)?;
+        let is_own_proxy = is_among(&ProxyEnvironment::read(), &listeners);
+        tunnel.apply(request(config, is_own_proxy))?;
 
-        let dialer = Dialer::new(network, interface.dns.clone(), interface.dns_search.clone());
+        let dialer = Dialer { network, lookups: Arc::new(RwLock::new(Lookups::of(config))) };
+        follow::start(own, options.profile, is_own_proxy, letters, &tunnel, &dialer)
+            .map_err(Error::System)?;
         Server::new(dialer, options.password).spawn(bound, options.exposures);
         drop(context);
         let (stop, stopped) = oneshot::channel();
@@ -146,6 +153,17 @@ fn is_among(environment: &ProxyEnvironment, listeners: &[Listener]) -> bool {
         let mut addresses = listeners.iter().map(|listener| listener.address);
         addresses.any(|it| it.port() == proxy.port() && (is_local || Some(it.ip()) == ip))
     })
+}
+
+/// `is_own_proxy` says that the environment names one of our own listeners as the HTTP proxy.
+fn request(config: &Config, is_own_proxy: bool) -> Request {
+    let mut request = config.to_request(Mode::Sync);
+    if is_own_proxy
+        && config.interface.http_proxy.as_ref().is_none_or(|it| *it == ProxyChoice::Auto)
+    {
+        request.http_proxy = Some(ProxyChoice::Off);
+    }
+    request
 }
 
 impl Drop for Proxy {

@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use pqwg_config::config::Config;
 use pqwg_dns::{Failure, Family, Question, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -23,10 +25,24 @@ const PATIENCE_WITH_OTHER_FAMILY: Duration = Duration::from_millis(1500);
 
 type Found = Result<Vec<IpAddr>, Refusal>;
 
+/// What the config says of names. A new profile replaces it.
+pub(crate) struct Lookups {
+    servers: Vec<IpAddr>,
+    search: Vec<String>,
+}
+
+impl Lookups {
+    pub(crate) fn of(config: &Config) -> Arc<Self> {
+        let interface = &config.interface;
+        Arc::new(Self { servers: interface.dns.clone(), search: interface.dns_search.clone() })
+    }
+}
+
 impl Dialer {
     /// The name's addresses, from each family in turn.
     pub(crate) async fn look_up(&self, name: &str) -> Found {
-        let searched = self.search.iter().filter(|_| !name.ends_with('.'));
+        let lookups = self.lookups.read().clone();
+        let searched = lookups.search.iter().filter(|_| !name.ends_with('.'));
         // A domain behind a tilde only says which names belong to these servers.
         let searched = searched.filter(|domain| !domain.starts_with('~'));
         let mut names: Vec<_> = searched.map(|domain| format!("{name}.{domain}")).collect();
@@ -74,7 +90,8 @@ impl Dialer {
         let Some(question) = question.filter(|_| self.network.source_for(any).is_some()) else {
             return Ok(Vec::new());
         };
-        let reachable = self.name_servers.iter().filter(|&&server| self.check(server).is_ok());
+        let lookups = self.lookups.read().clone();
+        let reachable = lookups.servers.iter().filter(|&&server| self.check(server).is_ok());
         let servers: Vec<_> =
             reachable.take(MAX_SERVERS).map(|&server| SocketAddr::new(server, PORT)).collect();
         if servers.is_empty() {

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use ipnet::IpNet;
 use parking_lot::{Mutex, MutexGuard};
 use pqwg_tunnel::{Builder, PacketSender, Tunnel};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -88,6 +89,10 @@ impl Network {
 
     pub(crate) fn source_for(&self, remote: IpAddr) -> Option<IpAddr> {
         self.state.lock().stack.source_for(remote)
+    }
+
+    pub(crate) fn set_addresses(&self, addresses: &[IpNet]) {
+        self.state.lock().stack.addresses = addresses.into();
     }
 
     pub(crate) fn draw(&self) -> u16 {

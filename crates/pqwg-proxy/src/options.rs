@@ -19,6 +19,8 @@ pub struct Options {
     pub password: Option<Password>,
     /// Allows a listener beyond loopback that asks for no password.
     pub allow_anyone: bool,
+    /// For a config with `Follow`.
+    pub profile: crate::Profile,
 }
 
 /// A local TCP port.

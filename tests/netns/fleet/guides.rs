@@ -66,18 +66,13 @@ fn the_rotation_guide_works_as_written() {
         desktop.assert_blocked(server, "10.7.0.1");
 
         let leaked = server.peer("wg0").fingerprint;
-        follow(include_str!("../../../docs/remote-access.md"), "Block the local network", &hosts);
         follow(guide, "Replace a client's key", &hosts);
-        assert_has(laptop.read("/etc/pqwg/wg0.conf"), "KillSwitch = true");
+        laptop.reach("10.7.0.1");
         assert_ne!(server.peer("wg0").fingerprint, leaked);
 
         let (pinger, old) = (laptop.keep_pinging("10.7.0.1"), server.status("wg0").private_key);
-        follow(guide, "Start rotating", &hosts);
-        pinger.finish();
-        assert_has(server.sh("pqwg show wg0"), "uses our previous key");
-        follow(guide, "Move each client", &hosts);
-        let pinger = laptop.keep_pinging("10.7.0.1");
-        follow(guide, "Finish", &hosts);
+        follow(guide, "Rotate the server's key", &hosts);
+        pinger.wait_for_more();
         pinger.finish();
         assert!(!server.read("/etc/pqwg/wg0.conf").contains(&*old.unwrap().reveal()));
     });

@@ -25,16 +25,34 @@ fn the_mesh_guide_works_as_written() {
             alices("bob").path.unwrap() == "udp"
         });
 
-        let handshakes = alices("bob").handshakes;
-        follow(guide, "Add a member", &hosts);
+        follow(guide, "Add or remove a member", &hosts);
         alice.transfer(carol, "10.7.0.4", 1 << 20);
         assert_has(alice.sh("pqwg show mesh"), "path: relay (");
-        assert_eq!(alices("bob").handshakes, handshakes);
+        eventually("bob is gone", || alice.status("mesh").peers.len() == 2);
+        bob.assert_blocked(alice, "10.7.0.2");
+    });
+}
 
-        // The guide has left bob with the roster that lacks carol.
-        eventually("bob is told why carol cannot reach him", || {
-            carol.try_sh("ping -c 1 -W 1 10.7.0.3");
-            bob.sh("pqwg show mesh").contains("the roster here is out of date")
-        });
+#[test]
+fn a_mesh_with_a_roster_starts_to_follow_as_written() {
+    lab::run(&["nft"], || {
+        let Mesh { hub, alice, bob, .. } = &Mesh::wired("");
+        hub.sh("pqwg init mesh --endpoint 203.0.113.2");
+        hub.sh("sed -i /^NetworkKey/d /etc/pqwg/mesh.conf; pqwg up mesh");
+        let configs = ["alice", "bob"].map(|it| hub.sh(format!("pqwg peer add mesh {it} --mesh")));
+        for (member, config) in [alice, bob].into_iter().zip(configs) {
+            member.write("/etc/pqwg/mesh.peers", hub.sh("pqwg peer roster mesh"));
+            member.up("mesh", config);
+        }
+        bob.reach("10.7.0.2");
+        let pinger = bob.keep_pinging("10.7.0.2");
+        follow(include_str!("../../../docs/mesh.md"), "From a roster", &[hub, alice]);
+        eventually("alice follows", || alice.exists("/etc/pqwg/mesh.profile"));
+        pinger.wait_for_more();
+        pinger.finish();
+
+        hub.sh("pqwg peer remove mesh bob");
+        eventually("bob is gone", || alice.status("mesh").peers.len() == 1);
+        bob.assert_blocked(alice, "10.7.0.2");
     });
 }

@@ -1,7 +1,8 @@
 //! `pqwg up`.
 
 use std::process::Child;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pqwg_control::Client;
@@ -15,6 +16,8 @@ use super::down::{Unsaved, take_down};
 use super::{Interface, daemon, reload, say_whether, turn_as_started};
 use crate::target::{Target, has_same_key};
 use crate::{health, output};
+
+const PROFILE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -83,7 +86,12 @@ fn start(args: &Args) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let mut child =
         host.up(&config, &target.path, command, || signals.pending().next().is_some())?;
+    let lacks_profile =
+        config.peers.iter().any(|it| it.is_followed.is_some() && it.edition.is_none());
     drop((host, turn, config));
+    if lacks_profile {
+        await_profile(name)?;
+    }
     output::note(format_args!("{name} is up"));
     if args.foreground {
         // From here on the file is whichever one `reload` was last given.
@@ -93,6 +101,21 @@ fn start(args: &Args) -> Result<()> {
     // It has only started the daemon.
     child.wait()?;
     if args.ensure { say_whether(true) } else { Ok(()) }
+}
+
+/// A follower has no address before its first profile, and what comes after `up` expects one.
+fn await_profile(name: &str) -> Result<()> {
+    let (mut client, start) = (Client::connect(name)?, Instant::now());
+    while !client.status(false)?.peers.iter().any(|peer| peer.edition.is_some()) {
+        if start.elapsed() > PROFILE_PATIENCE {
+            output::warn(format_args!(
+                "{name} has no profile yet, and goes on calling its server; `pqwg show {name}` says why"
+            ));
+            break;
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
 }
 
 /// SIGINT or SIGTERM is a `down`. The daemon's death is not: it must leave the kill switch on.

@@ -132,10 +132,7 @@ fn left_to_do(editing: &Editing, name: GroupName, changed: &[Key]) -> Vec<String
             .to_owned()
     });
     let is_in_roster = changed.contains(&Key::MayReach) && members().any(roster::is_member);
-    configs
-        .into_iter()
-        .chain(is_in_roster.then(|| roster::reminder(&editing.server.name)))
-        .collect()
+    configs.into_iter().chain(editing.server.roster_reminder().filter(|_| is_in_roster)).collect()
 }
 
 fn list(config: &Config, as_json: bool) -> Result<()> {

@@ -90,7 +90,7 @@ impl Outcome {
             matches!(key, Key::AllowedIPs | Key::Relay | Key::Groups)
                 || key.to_string().starts_with("Client")
         };
-        if !issues && edit.changed.iter().any(is_the_client_s) {
+        if !issues && edit.changed.iter().any(is_the_client_s) && !server.is_followed_by(new) {
             let how = "`pqwg peer reissue --keep-key` prints it";
             lines.push(format!("Its own config may need the change too: {how}."));
         }
@@ -98,7 +98,7 @@ impl Outcome {
             && !edit.changed.is_empty()
             && edit.old.into_iter().chain([new]).any(roster::is_member)
         {
-            lines.push(roster::reminder(&server.name));
+            lines.extend(server.roster_reminder());
         }
         Self { lines, result: Some(result) }
     }
@@ -120,8 +120,11 @@ impl Outcome {
         let mut lines =
             vec![format!("Removed {} from {}.", old.label(), server.file.path().display())];
         if roster::is_member(old) {
-            lines
-                .push(format!("Other members still let it in. {}", roster::reminder(&server.name)));
+            lines.extend(
+                server
+                    .roster_reminder()
+                    .map(|it| format!("Other members may still let it in. {it}")),
+            );
         }
         Self { lines, result: Some(describe(server.config(), old)) }
     }

@@ -274,6 +274,7 @@ fn a_rotation_is_not_finished_while_a_peer_has_never_been_seen() {
 fn a_member_is_told_a_hub_s_address_that_is_not_the_first() {
     let sandbox = server("--address 10.7.0.254/24,fd07::1/64");
     let routes = "AllowedIPs = 10.7.0.0/24, fd07::/64";
+    let sandbox = sandbox.without_network_key();
     assert_has(&sandbox.ok("peer add vpn a --mesh"), &format!("{routes}, 10.7.0.254/32\n"));
     assert_has(&sandbox.ok("peer add vpn b"), &format!("{routes}\n"));
 }

@@ -7,6 +7,12 @@ use crate::files::{assert_linked, listed, server};
 use crate::{Sandbox, assert_has, success};
 
 impl Sandbox {
+    /// Makes the server `vpn` one whose members need a roster.
+    pub fn without_network_key(self) -> Self {
+        self.write("vpn.conf", self.read("vpn.conf").replace("NetworkKey", "# NetworkKey"));
+        self
+    }
+
     /// What a command that must succeed says on standard error.
     #[track_caller]
     pub fn says(&self, words: &str) -> String {
@@ -153,7 +159,7 @@ fn a_network_that_overlaps_another_peer_s_is_named() {
 
 #[test]
 fn one_roster_serves_every_member_of_a_mesh() {
-    let sandbox = server("");
+    let sandbox = server("").without_network_key();
     sandbox.ok("peer add vpn a --mesh --suite mlkem768 -o a.conf");
     sandbox.write(
         "vpn.conf",

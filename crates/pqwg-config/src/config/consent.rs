@@ -21,6 +21,15 @@ pub enum Consent {
     AllLookups,
 }
 
+impl Consent {
+    /// What a profile with these routes and entries of `DNS` takes.
+    pub fn needed_for(routes: impl Iterator<Item = IpNet>, dns: &[String]) -> Vec<Self> {
+        let is_full = !beyond_split(routes).is_empty();
+        let lookups = takes_all_lookups(dns).then_some(Self::AllLookups);
+        is_full.then_some(Self::FullTunnel).into_iter().chain(lookups).collect()
+    }
+}
+
 /// The prefixes that make a split tunnel more than that: those left once the smallest public ones
 /// have come to a /8 in IPv4, or a /16 in IPv6. So no way of slicing the internet gets it all.
 pub(super) fn beyond_split(prefixes: impl Iterator<Item = IpNet>) -> HashSet<IpNet> {

@@ -52,11 +52,11 @@ impl Config {
         server.edition = held.missing_keys().is_empty().then_some(*head.edition);
         server.vouches_until = head.is_member.then_some(until);
         server.persistent_keepalive = server.persistent_keepalive.or(head.keepalive);
+        self.drop_former_members(at, held, &hub);
         if self.interface.addresses.is_empty() {
             self.interface.addresses = head.addresses.iter().map(|&it| it.into()).collect();
         }
         self.take_dns(at, held);
-        self.drop_former_members(at, held, &hub);
         self.take_routes_and_members(at, held, &keys, &hub);
     }
 
@@ -111,19 +111,21 @@ impl Config {
     }
 
     /// A roster's members give way to the profile's. A section of the config for a member whom the
-    /// profile does not list must not let that member in.
+    /// profile does not list must not let that member in. The config alone says which sections those
+    /// are, or a profile could take any other peer's place.
     fn drop_former_members(&mut self, at: usize, held: &Held, hub: &str) {
         let is_relayed = |peer: &PeerConfig| peer.via.as_deref() == Some(hub);
         self.peers.retain(|peer| !(peer.is_shared && is_relayed(peer)));
         let listed: HashSet<_> = held.members.iter().map(|member| *member.id).collect();
-        let is_in_mesh = |prefix: &IpNet| {
-            held.head.server.addresses.iter().any(|network| network.contains(prefix))
-        };
+        let meshes = if held.head.is_member { peers_file::networks(self) } else { Vec::new() };
+        let is_in_mesh = |prefix: &IpNet| meshes.iter().any(|mesh| mesh.contains(prefix));
         for (_, peer) in self.peers.iter_mut().enumerate().filter(|(index, _)| *index != at) {
-            let has_mesh_address = held.head.is_member && peer.allowed_ips.iter().any(is_in_mesh);
+            if !is_relayed(peer) && !peer.allowed_ips.iter().any(is_in_mesh) {
+                continue;
+            }
             if listed.contains(&peer.public_key.fingerprint()) {
                 peer.is_vouched = Some(true);
-            } else if is_relayed(peer) || has_mesh_address {
+            } else {
                 let blank = PeerConfig::blank(peer.public_key.clone());
                 *peer = PeerConfig { line: peer.line, is_dropped: true, ..blank };
             }
@@ -185,9 +187,7 @@ impl Config {
 impl Held {
     /// What it asks that takes an entry in `FollowAllow`.
     pub fn asks(&self) -> Vec<Consent> {
-        let is_full = !consent::beyond_split(self.routed()).is_empty();
-        let lookups = consent::takes_all_lookups(&self.head.dns).then_some(Consent::AllLookups);
-        is_full.then_some(Consent::FullTunnel).into_iter().chain(lookups).collect()
+        Consent::needed_for(self.routed(), &self.head.dns)
     }
 
     /// What it sends to the server.
@@ -224,7 +224,7 @@ fn set_key(server: &mut PeerConfig, held: &Held, keys: &HashMap<Fingerprint, &Pu
     if let Some(key) = known.next() {
         server.public_key_file.take_if(|_| *key != server.public_key);
         server.public_key = key.clone();
-        // PREVIOUS server.previous_key = known.find(|other| *other != key).cloned();
+        server.previous_key = known.find(|other| *other != key).cloned();
     }
 }
 

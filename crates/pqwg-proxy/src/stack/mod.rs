@@ -49,7 +49,7 @@ const FIRST_FREE_PORT: u16 = 16384;
 const PORT_TRIES: usize = 64;
 
 pub(crate) struct Stack {
-    addresses: Vec<IpNet>,
+    pub(crate) addresses: Vec<IpNet>,
     mtu: u16,
     /// Keys the hash that gives ports, sequence numbers and the like.
     secret: [u64; 2],

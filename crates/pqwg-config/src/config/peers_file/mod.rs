@@ -9,8 +9,8 @@ use std::path::Path;
 
 use pqwg_proto::{Fingerprint, IpNet, Reach};
 
-pub(super) use self::prefixes::is_private;
-use self::prefixes::{Kept, networks};
+use self::prefixes::Kept;
+pub(super) use self::prefixes::{is_private, networks};
 use super::{Cause, Config, Error, PeerConfig, Warning};
 use crate::change::OwnKeys;
 use crate::{InterfaceSetup, MAX_PEERS, MAX_PREFIXES, Mode};

@@ -22,7 +22,7 @@ pub(super) struct Kept {
 }
 
 /// The tunnel's own networks: those of `Address`, or else those around it that a peer has.
-pub(super) fn networks(config: &Config) -> Vec<IpNet> {
+pub(in crate::config) fn networks(config: &Config) -> Vec<IpNet> {
     let addresses = &config.interface.addresses;
     let named = addresses.iter().filter(|it| !is_host(it)).map(IpNet::trunc);
     if named.clone().next().is_some() {
