@@ -124,7 +124,17 @@ impl Editing {
 
 /// Refuses a config that the daemon, which gives up root's power over files, could not edit.
 pub(crate) fn require_own_files(server: &Server) -> Result<()> {
-    let path = server.file.path().canonicalize()?;
+    require_own(server.file.path())
+}
+
+/// Refuses a follower whose daemon could neither read its config nor store a profile beside it.
+pub(crate) fn require_followable(config: &Config, path: &Path) -> Result<()> {
+    let owned = config.interface.follow.map(|_| require_own(path)).transpose();
+    owned.map(drop).context("Follow: move the config to /etc/pqwg, and give it to root")
+}
+
+fn require_own(path: &Path) -> Result<()> {
+    let path = path.canonicalize()?;
     let is_ours =
         |path: &Path| path.metadata().is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw());
     ensure!(

@@ -8,6 +8,7 @@ use pqwg_edit::Turn;
 use pqwg_host::Host;
 
 use super::turn_as_started;
+use crate::editing::require_followable;
 use crate::output;
 use crate::target::Target;
 
@@ -18,6 +19,7 @@ pub(crate) fn reload(target: &Target) -> Result<()> {
     let (target, _turn) = turn_as_started(target, Turn::take_to_apply)?;
     let mut host = Host::lock(&target.name)?;
     let config = target.load()?;
+    require_followable(&config, &target.path)?;
     host.reload(&config, &target.path)?;
     mention_old_user(&target.name, &config)
 }

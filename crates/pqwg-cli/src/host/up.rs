@@ -14,6 +14,7 @@ use signal_hook::iterator::Signals;
 
 use super::down::{Unsaved, take_down};
 use super::{Interface, daemon, reload, say_whether, turn_as_started};
+use crate::editing::require_followable;
 use crate::target::{Target, has_same_key};
 use crate::{health, output};
 
@@ -70,6 +71,7 @@ fn start(args: &Args) -> Result<()> {
     let name = &target.name;
     let turn = Turn::take_to_apply(&target.path)?;
     let config = target.load()?;
+    require_followable(&config, &target.path)?;
     let mut host = Host::lock(name)?;
     if args.ensure && host.is_up() {
         ensure!(
