@@ -3,8 +3,11 @@
 mod kills;
 mod ways;
 
-use nix::sys::signal::Signal;
-use pqwg_proto::{DropReason, Invitation};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use pqwg_join::{Error, Join, Refusal};
+use pqwg_proto::{DropReason, Invitation, PrivateKey};
 
 use crate::lab::{self, Host, assert_has, eventually, wire};
 
@@ -275,7 +278,7 @@ fn jobs_share_an_invitation_without_root_store_nothing_and_are_removed_once_sile
         assert_has(runner.fails(proxy(8004)), "has been used");
         assert_eq!(runner.sh("find /tmp /run/home /run/tmp -type f"), "");
 
-        jobs[0].signal(Signal::SIGKILL);
+        jobs[0].signal(nix::sys::signal::Signal::SIGKILL);
         jobs[0].wait();
         eventually("the silent one is removed", || names(&server).len() < 3);
         assert_eq!(
@@ -284,5 +287,94 @@ fn jobs_share_an_invitation_without_root_store_nothing_and_are_removed_once_sile
         );
         drop(jobs);
         eventually("all are removed", || names(&server).is_empty());
+    });
+}
+
+/// Joins through the library, with the key of this seed.
+fn enter(host: &Host, line: &str, seed: u8) -> Result<pqwg_join::Joined, Error> {
+    let (invitation, key) = (line.parse().unwrap(), PrivateKey::from_bytes([seed; 32]));
+    host.enter(|| Join::new(&invitation, &key).patience(lab::PATIENCE).run())
+}
+
+#[track_caller]
+fn refusal(host: &Host, line: &str, seed: u8) -> Refusal {
+    match enter(host, line, seed) {
+        Err(Error::Refused(refusal)) => refusal,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn an_application_joins_with_its_own_lookups_and_has_each_socket_protected() {
+    lab::run(&[], || {
+        let (server, app) = wired();
+        server.sh("pqwg init vpn --endpoint vpn.example; pqwg up vpn");
+        server.sh("pqwg group set vpn staff --routes 192.168.7.0/24");
+        let invitation = server.sh("pqwg invite vpn app --group staff").parse().unwrap();
+        let (key, sockets) = (PrivateKey::from_bytes([1; 32]), Arc::new(AtomicUsize::new(0)));
+        let counter = sockets.clone();
+        let joined = app.enter(|| {
+            Join::new(&invitation, &key)
+                .look_up(|_| Ok(vec![[192, 0, 2, 9].into(), [192, 0, 2, 1].into()]))
+                .protect(move |_| {
+                    counter.fetch_add(1, Relaxed);
+                    Ok(())
+                })
+                .run()
+        });
+        let joined = joined.unwrap();
+        // One for each address, and the tunnel's.
+        assert_eq!(sockets.load(Relaxed), 3);
+        let config = joined.own_config().unwrap().following(Some(&joined.profile));
+        assert_eq!(config.interface.addresses, ["10.7.0.2/32".parse().unwrap()]);
+        assert!(config.peers[0].allowed_ips.contains(&"192.168.7.0/24".parse().unwrap()));
+    });
+}
+
+#[test]
+fn the_supervisor_goes_by_the_file_whatever_its_worker_lets_through() {
+    lab::run(&[], || {
+        let (server, laptop) = started();
+        let (jobs, single) = ("pqwg invite vpn ci --ephemeral --uses 9", "pqwg invite vpn laptop");
+        let (jobs, single) = (server.sh(jobs), server.sh(single));
+        let name = enter(&laptop, &jobs, 1).unwrap().profile.head.name.unwrap();
+        enter(&laptop, &jobs, 1).unwrap();
+        assert_has(server.sh("pqwg peer list vpn"), "8 more invited");
+        assert_eq!(refusal(&laptop, &single, 1), Refusal::Key);
+
+        // A key that was removed stays out, though it was admitted before a restart.
+        server.sh("pqwg down vpn; pqwg up vpn");
+        enter(&laptop, &jobs, 2).unwrap();
+        server.sh(format!("pqwg peer remove vpn {name}"));
+        assert_eq!(refusal(&laptop, &jobs, 1), Refusal::Key);
+
+        // Without a reload the worker goes on answering.
+        let config = server.read(CONFIG);
+        server.sh(format!("sed -i 's/until [^,]*,/until 2001-01-01,/' {CONFIG}"));
+        assert_eq!(refusal(&laptop, &single, 3), Refusal::Used);
+        server.configure("vpn", config.clone() + "Nonsense = 1\n");
+        assert_eq!(refusal(&laptop, &single, 3), Refusal::Failure);
+        assert_eq!(names(&server).len(), 1);
+
+        let as_saved =
+            format!("\u{feff}{config}").replace("Name = laptop", "Name = laptop # Ann's");
+        server.configure("vpn", as_saved.replace('\n', "\r\n"));
+        enter(&laptop, &single, 3).unwrap();
+        let config = server.read(CONFIG);
+        assert!(config.contains("# Ann's") && !config.replace("\r\n", "").contains('\n'));
+    });
+}
+
+#[test]
+fn a_removed_group_gives_an_invited_peer_no_more_than_it_had() {
+    lab::run(&[], || {
+        let (server, laptop) = started();
+        server.sh("pqwg group set vpn guests; pqwg invite vpn unused --group guests");
+        let line = server.sh("pqwg invite vpn laptop --group guests");
+        server.sh(
+            "pqwg group set vpn guests --may-reach 10.7.0.1/icmp; pqwg group remove vpn guests",
+        );
+        laptop.sh(join(&line, ""));
+        laptop.assert_blocked(&server, "10.7.0.1");
     });
 }

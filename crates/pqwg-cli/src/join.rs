@@ -5,11 +5,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, ErrorKind, IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::poll::{PollFd, PollFlags, poll};
 use pqwg_config::config::{self, Config, Consent, Options};
 use pqwg_config::files::{self, folder_of};
 use pqwg_config::{FallbackSpec, PskSource};
@@ -101,14 +103,22 @@ pub(crate) fn read_invitation() -> Result<Invitation> {
         ensure!(!text.is_empty(), "no invitation; give it on standard input, or in {VARIABLE}");
         return Ok(parse(&text)?);
     }
-    output::note("Paste the invitation, and press Enter. An empty line gives up.");
+    output::note("Paste the invitation, and press Enter.");
     loop {
         let start = text.len();
-        input.read_until(b'\n', &mut text).context("cannot read standard input")?;
+        let len = input.read_until(b'\n', &mut text).context("cannot read standard input")?;
+        let is_pasting =
+            || poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], 100_u8) == Ok(1);
         match parse(&text) {
-            // A mail program may have wrapped it, or its first words may be something else.
+            Err(_) if len > 0 && is_pasting() => {}
+            // The last part of a wrapped line waits for Enter.
             Err(InvitationError::Cut | InvitationError::Missing | InvitationError::Damaged)
-                if !text[start..].trim_ascii().is_empty() => {}
+                if !text[start..].trim_ascii().is_empty() =>
+            {
+                output::note(
+                    "That is no whole invitation yet. Paste the rest or all, and press Enter.",
+                );
+            }
             result => return Ok(result?),
         }
     }

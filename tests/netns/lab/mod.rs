@@ -67,7 +67,7 @@ pub fn run(needs: &[&str], test: impl FnOnce()) {
     let start = Instant::now();
     // A long run takes what it takes.
     let is_long = ["PQWG_EVENTS", "PQWG_JOINS"].iter().any(|name| env::var_os(name).is_some());
-    let limit = if is_long { 10 * TIME_LIMIT } else { TIME_LIMIT };
+    let limit = if is_long { 20 * TIME_LIMIT } else { TIME_LIMIT };
     while child.try_wait().unwrap().is_none() && start.elapsed() < limit {
         thread::sleep(Duration::from_millis(20));
     }

@@ -292,7 +292,9 @@ impl<'a> Parser<'a> {
         MayReach::new(&peer.may_reach)
             .map_err(|cause| self.error(peer.line, Some(Key::MayReach), cause.into()))?;
         let names_group = peer.may_reach.iter().any(|rule| rule.group().is_some());
-        if self.is_peers_file && (names_group || !peer.groups.is_empty()) {
+        if self.is_peers_file
+            && (names_group || !peer.groups.is_empty() || peer.ephemeral.is_some())
+        {
             return Err(self.error(peer.line, None, Cause::NotInPeersFile));
         }
         let list = if is_invited { &mut self.config.invited } else { &mut self.config.peers };

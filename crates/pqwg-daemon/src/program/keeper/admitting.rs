@@ -110,7 +110,7 @@ impl Admitting {
             ephemeral: HashMap::new(),
             next_look: None,
             has_edited: false,
-            limiter: Limiter::new("too many machines fail to join to log each"),
+            limiter: Limiter::new("too many joins or edits fail to log each"),
         };
         let desk = self.desk.clone();
         thread::Builder::new().name("admitting".into()).spawn(move || work.run(&desk))?;
@@ -139,11 +139,11 @@ impl Work {
             }
             let start = Instant::now();
             if promotes && let Err(error) = self.promote() {
-                log::warn!(
+                self.warn(format_args!(
                     "cannot put a NextPublicKey in use: {}; make it the peer's PublicKey, and \
                      NextPresharedKey its PresharedKey, and reload",
                     in_full(&*error)
-                );
+                ));
             }
             if let Some(claim) = claim {
                 let verdict = self.judge(&claim).unwrap_or_else(|error| {
