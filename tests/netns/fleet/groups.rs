@@ -2,9 +2,10 @@
 
 use std::io::ErrorKind;
 use std::net::TcpStream;
+use std::time::Instant;
 
-use crate::guides::attach;
-use crate::lab::{self, Host, PATIENCE, Tunnel, assert_has};
+use crate::guides::{attach, follow};
+use crate::lab::{self, Host, PATIENCE, Tunnel, assert_has, eventually};
 
 impl Host {
     /// Asserts that a connection to `target` ends with the error that the server's ICMP gives it.
@@ -171,5 +172,101 @@ fn after_random_commands_the_list_of_who_reaches_a_port_is_who_does() {
             }
         }
         assert!(outcomes.iter().all(|&count| count > 3), "{outcomes:?}");
+    });
+}
+
+#[test]
+fn the_groups_guide_works_as_written_for_thirty_people() {
+    lab::run(&["nft"], || {
+        let guide = include_str!("../../../docs/groups.md");
+        let internet = Host::new("internet");
+        internet.forward();
+        let gateway = &attach("gateway", &internet, "203.0.113");
+        let [code, books, lab] = &[("code", 10), ("books", 20), ("lab", 30)]
+            .map(|(name, network)| attach(name, gateway, &format!("192.168.{network}")));
+        follow(guide, "Set up the gateway", &[gateway]);
+        follow(guide, "Invite the staff", &[gateway]);
+        let names = (1..=20).map(|n| format!("eng{n}")).chain((1..=9).map(|n| format!("fin{n}")));
+        let join = |(n, name): (usize, String)| {
+            let host = attach(&name, &internet, &format!("172.16.{n}"));
+            host.write("/etc/hosts", "203.0.113.2 vpn.example.com\n");
+            host.write("invitation.txt", gateway.read(format!("{name}.txt")));
+            follow(&guide.replace("laptop# ", &format!("{name}# ")), "Join", &[&host]);
+            host
+        };
+        let everyone: Vec<_> = names.chain(["carol".into()]).enumerate().map(join).collect();
+        let (engineers, finance, carol) = (&everyone[..20], &everyone[20..29], &everyone[29]);
+        let has_route = |host: &Host| host.sh("ip route get 192.168.30.2").contains("dev vpn");
+
+        for engineer in engineers {
+            engineer.assert_opens(code, "192.168.10.2:22");
+            assert!(!has_route(engineer));
+        }
+        for clerk in finance {
+            clerk.assert_opens(books, "192.168.20.2:443");
+            clerk.assert_prohibited("192.168.20.2:22");
+        }
+        carol.assert_opens(code, "192.168.10.2:443");
+        carol.assert_port_blocked(code, "192.168.10.2:22");
+        carol.assert_port_blocked(&engineers[0], "10.7.0.2:22");
+        finance[0].assert_port_blocked(books, "192.168.20.2:22");
+
+        let began = Instant::now();
+        follow(guide, "Change a policy", &[gateway]);
+        for engineer in engineers {
+            eventually("the engineer has the route", || has_route(engineer));
+            engineer.assert_opens(lab, "192.168.30.2:22");
+        }
+        println!("all 20 reach the new network after {:.1?}", began.elapsed());
+        assert!(!everyone[20..].iter().any(has_route));
+
+        follow(guide, "Ask who reaches what", &[gateway]);
+        for (destination, count) in [("20.2:443/tcp", 9), ("10.2:443/tcp", 21), ("30.2", 20)] {
+            let list = gateway.sh(format!("pqwg peer list vpn --reaches 192.168.{destination}"));
+            assert_eq!(list.lines().count(), 1 + count, "{list}");
+        }
+
+        assert_has(gateway.sh("pqwg peer list vpn | grep carol"), "2099-01-31");
+        gateway.sh("pqwg peer set vpn carol --expires 2001-01-31");
+        carol.assert_port_blocked(code, "192.168.10.2:443");
+        gateway.sh("pqwg group set vpn engineers --routes 192.168.30.0/24");
+        engineers[0].assert_port_blocked(code, "192.168.10.2:22");
+    });
+}
+
+#[test]
+fn a_group_s_rules_hold_between_members_that_follow_the_hub() {
+    lab::run(&[], || {
+        let internet = Host::new("internet");
+        internet.forward();
+        let hub = &attach("hub", &internet, "203.0.113");
+        hub.sh("pqwg init vpn --endpoint 203.0.113.2; pqwg up vpn; pqwg group set vpn servers
+                pqwg group set vpn eng --may-reach @servers:22/tcp");
+        let [nas, ann] = &[("nas", "servers", 1), ("ann", "eng", 2)].map(|(name, group, n)| {
+            let host = attach(name, &internet, &format!("172.16.{n}"));
+            host.write("line", hub.sh(format!("pqwg invite vpn {name} --mesh --group {group}")));
+            host.sh("pqwg join vpn < line");
+            host
+        });
+        let nas_lets_ann_reach = |rule: &str| {
+            eventually(format!("nas has the rule {rule}"), || {
+                let mut peers = nas.status("vpn").peers.into_iter();
+                let ann = peers.find(|peer| peer.name.as_deref() == Some("ann"));
+                ann.is_some_and(|ann| ann.may_reach == [rule.parse().unwrap()])
+            });
+        };
+        nas_lets_ann_reach("10.7.0.2:22/tcp");
+        ann.assert_opens(nas, "10.7.0.2:22");
+        ann.assert_prohibited("10.7.0.2:80");
+
+        hub.sh("pqwg group set vpn eng --may-reach @servers:80/tcp");
+        nas_lets_ann_reach("10.7.0.2:80/tcp");
+        ann.assert_opens(nas, "10.7.0.2:80");
+        ann.assert_prohibited("10.7.0.2:22");
+
+        hub.sh("pqwg group remove vpn eng");
+        nas_lets_ann_reach("none");
+        ann.assert_port_blocked(nas, "10.7.0.2:80");
+        nas.assert_opens(ann, "10.7.0.3:22");
     });
 }

@@ -1,9 +1,9 @@
 //! `group`: settings that many peers share, changed in the file and the running interface together.
 
 use anyhow::{Result, ensure};
-use pqwg_config::config::{Config, GroupConfig, Key, PeerConfig, PeerTerms};
+use pqwg_config::config::{Config, GroupConfig, Key, PeerConfig};
 use pqwg_fleet::{Terms, is_in, roster};
-use pqwg_proto::{GroupName, Reach};
+use pqwg_proto::{GroupName, Policy, Reach};
 use serde_json::{Value, json};
 
 use super::options::{Asks, Routing, setting, terms};
@@ -103,13 +103,7 @@ fn remove(&Subject { ref target, group: name, report }: &Subject) -> Result<()> 
     );
     let edit = server.remove_group(name)?;
     let mut lines = vec![format!("Removed group {name} from {}.", server.file.path().display())];
-    let (before, after) = (server.config().terms(), edit.config().terms());
-    let reaches_nothing = |it: &PeerTerms| it.reach() == [Reach::NONE];
-    let peers = server.config().peers.iter().zip(before.iter().zip(&after));
-    let shut_out = peers.filter(|(peer, (old, new))| {
-        is_in(&peer.groups, name) && reaches_nothing(new) && !reaches_nothing(old)
-    });
-    if let count @ 1.. = shut_out.count() as u64 {
+    if let count @ 1.. = shut_out(edit.config()).saturating_sub(shut_out(server.config())) {
         let peers = output::count(count, "peer");
         lines.push(format!(
             "{peers} may now reach nothing, until `pqwg peer set` gives rules or a group."
@@ -120,6 +114,13 @@ fn remove(&Subject { ref target, group: name, report }: &Subject) -> Result<()> 
         Outcome { lines, result: Some(json!({"name": name.to_string()})) },
         editing.commit(edit)?,
     )
+}
+
+/// How many peers may reach nothing.
+fn shut_out(config: &Config) -> u64 {
+    let policy = Policy::new(&config.interface.groups);
+    let rules = config.peers.iter().filter_map(|it| policy.may_reach(&it.may_reach, &it.groups));
+    rules.filter(|rules| rules.entries() == [Reach::NONE]).count() as u64
 }
 
 /// What the members need that do not follow this server.

@@ -69,7 +69,13 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let wanted = args.reaches.map(|it| reaching(&config, running.as_ref(), it, now));
     let mut entries = entries(&config, running);
-    entries.retain(|it| wanted.as_ref().is_none_or(|wanted| wanted.contains(&it.peer.fingerprint)));
+    if let Some((wanted, destination)) = wanted.zip(args.reaches) {
+        let invited = invited_to(&config, destination, now);
+        entries.retain(|it| match it.source {
+            Source::Invitation => invited.contains(&it.peer.name),
+            _ => wanted.contains(&it.peer.fingerprint),
+        });
+    }
     if args.json {
         return output::line(format_args!(
             "{:#}",
@@ -123,6 +129,22 @@ fn reaching(
         output::warn(format_args!("only the running interface lets {peers} in, such as {name}"));
     }
     written.into_iter().chain(unwritten.iter().map(|peer| peer.fingerprint)).collect()
+}
+
+/// The names of the open invitations whose holders could join, and then reach `destination`.
+fn invited_to(
+    config: &Config,
+    destination: Destination,
+    now: Duration,
+) -> HashSet<&Option<String>> {
+    let policy = config.policy();
+    let invited = config.invited.iter().filter(|peer| {
+        let rules = policy.may_reach(&peer.may_reach, &peer.groups);
+        peer.invitation.as_ref().is_some_and(|it| it.uses > 0 && now < it.until.unix())
+            && peer.expires.is_none_or(|end| now < end.unix())
+            && rules.is_none_or(|it| it.reaches(destination))
+    });
+    invited.map(|peer| &peer.name).collect()
 }
 
 /// The file's peers, with their state if they are running, and then those that only run.

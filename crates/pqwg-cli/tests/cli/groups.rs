@@ -208,3 +208,16 @@ fn a_roster_has_plain_rules_and_a_member_s_own_groups_cannot_widen_them() {
     sandbox.write("vpn.peers", roster + "Groups = all\n");
     assert_has(&sandbox.fails("check nas"), "a PeersFile holds only");
 }
+
+#[test]
+fn an_open_invitation_is_listed_for_what_it_would_reach_and_leaves_a_group_like_a_peer() {
+    let sandbox = server("");
+    sandbox.ok("group set vpn servers");
+    sandbox.ok("group set vpn eng --may-reach 10.1.0.0/16");
+    sandbox.ok("peer add vpn nas --group servers --may-reach none");
+    sandbox.ok("invite vpn ann --group eng");
+    sandbox.ok("invite vpn bob --may-reach @servers");
+    assert_eq!(["10.1.0.1", "10.7.0.2"].map(|it| sandbox.who_reaches(it)), ["ann", "bob"]);
+    sandbox.ok("group remove vpn eng");
+    assert_eq!(["10.1.0.1", "10.7.0.2"].map(|it| sandbox.who_reaches(it)), ["", "bob"]);
+}

@@ -59,8 +59,10 @@ impl Config {
     /// The groups and their members.
     #[doc(hidden)]
     pub fn policy(&self) -> Policy {
-        let peers = self.peers.iter().map(|it| (&*it.may_reach, &*it.groups, &it.allowed_ips));
-        Policy::new(&self.interface.groups).with_members(peers)
+        let peers = self.peers.iter().map(|it| (&*it.may_reach, &*it.groups, &*it.allowed_ips));
+        // Their rules may name groups, but their addresses are nobody's yet.
+        let invited = self.invited.iter().map(|it| (&*it.may_reach, &*it.groups, &[][..]));
+        Policy::new(&self.interface.groups).with_members(peers.chain(invited))
     }
 }
 
