@@ -1,5 +1,6 @@
 //! Each release's own binary, which a host has as `released`, against today's `pqwg`.
 
+mod idle;
 mod stored;
 
 use std::collections::BTreeSet;

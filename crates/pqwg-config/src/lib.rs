@@ -47,5 +47,5 @@ pub use request::{
 #[doc(hidden)]
 pub use settings::SetWord;
 #[doc(hidden)]
-pub use setup::{InterfaceSetup, PeerSetup};
+pub use setup::{InterfaceSetup, PeerOptions, PeerSetup};
 pub use status::{PeerStatus, Problem, Status};

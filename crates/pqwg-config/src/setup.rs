@@ -1,5 +1,8 @@
 //! Settings as a running tunnel keeps them: requests change them, and its status reports them.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
 use pqwg_proto::PublicKey;
 
 use crate::config::Key;
@@ -17,23 +20,44 @@ interface_table!(setup_struct InterfaceSetup => Request, Status {
     }
 });
 
-peer_table!(setup_struct PeerSetup => PeerChange, PeerStatus {
-    /// A peer as configured, but for its allowed IPs.
+peer_table!(setup_struct_without_name PeerOptions => PeerChange, PeerStatus {
+    /// Those of a peer's settings that many peers may have in common.
     #[derive(Clone, Debug, PartialEq)]
-    pub struct PeerSetup(
-        /// The peer.
-        pub fingerprint: Fingerprint,
-        /// The handshake that its key calls for.
-        pub protocol: Protocol,
-    ) {
-        /// Its whole key, unless this was read from a status without it.
-        pub public_key: Option<PublicKey>,
-        /// Where its preshared key comes from.
-        pub psk: PskSource,
-        /// Where to reach it.
-        pub endpoint: Option<EndpointSpec>,
-    }
+    pub struct PeerOptions {}
 });
+
+/// A peer as configured, but for its allowed IPs. It dereferences to the rest of its settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PeerSetup {
+    /// The peer.
+    pub fingerprint: Fingerprint,
+    /// The handshake that its key calls for.
+    pub protocol: Protocol,
+    /// A classical key is its fingerprint, and is not kept twice.
+    post_quantum_key: Option<PublicKey>,
+    /// Where its preshared key comes from.
+    pub psk: PskSource,
+    /// Where to reach it.
+    pub endpoint: Option<EndpointSpec>,
+    /// A label for people, unique on the interface.
+    pub name: Option<String>,
+    /// Peers with the same options share one copy, so a setting costs only those that stand out by it.
+    pub(crate) options: Arc<PeerOptions>,
+}
+
+impl Deref for PeerSetup {
+    type Target = PeerOptions;
+
+    fn deref(&self) -> &PeerOptions {
+        &self.options
+    }
+}
+
+impl DerefMut for PeerSetup {
+    fn deref_mut(&mut self) -> &mut PeerOptions {
+        Arc::make_mut(&mut self.options)
+    }
+}
 
 impl Default for InterfaceSetup {
     fn default() -> Self {
@@ -87,35 +111,61 @@ impl InterfaceSetup {
 }
 
 impl PeerSetup {
+    fn blank(fingerprint: Fingerprint, protocol: Protocol) -> Self {
+        let (post_quantum_key, psk, endpoint, name) = Default::default();
+        let options = Arc::new(PeerOptions::blank());
+        Self { fingerprint, protocol, post_quantum_key, psk, endpoint, name, options }
+    }
+
     /// A peer with default settings.
     pub(crate) fn new(key: PublicKey) -> Self {
-        Self { public_key: Some(key.clone()), ..Self::blank(key.fingerprint(), key.protocol()) }
+        let blank = Self::blank(key.fingerprint(), key.protocol());
+        Self { post_quantum_key: key.protocol().is_post_quantum().then_some(key), ..blank }
+    }
+
+    /// Its whole key, unless this was read from a status without it.
+    pub fn public_key(&self) -> Option<PublicKey> {
+        match self.protocol {
+            Protocol::Classic => Some(PublicKey::classic(*self.fingerprint.as_bytes())),
+            Protocol::PostQuantum(_) => self.post_quantum_key.clone(),
+        }
     }
 
     /// The settings in a status.
     pub fn of(status: &PeerStatus) -> Self {
         let mut setup = Self::blank(status.fingerprint, status.protocol);
         setup.copy_from(status);
-        setup.public_key = status.public_key.clone();
+        setup.post_quantum_key =
+            status.public_key.clone().filter(|_| status.protocol.is_post_quantum());
+        setup.name = status.name.clone();
         setup.psk = status.psk_source.clone();
         setup.endpoint = status.configured_endpoint.clone();
         setup
     }
 
     pub(crate) fn with_defaults(&self) -> Self {
-        Self { public_key: self.public_key.clone(), ..Self::blank(self.fingerprint, self.protocol) }
+        Self {
+            post_quantum_key: self.post_quantum_key.clone(),
+            ..Self::blank(self.fingerprint, self.protocol)
+        }
     }
 
     /// These keys, with the other settings of `former`.
     pub(crate) fn heir_of(self, former: Option<&Self>) -> Self {
         let Some(former) = former else { return self };
-        let Self { fingerprint, public_key, public_key_file, previous_key, .. } = self;
-        Self { fingerprint, public_key, public_key_file, previous_key, ..former.clone() }
+        let Self { fingerprint, post_quantum_key, options, .. } = self;
+        let mut heir = Self { fingerprint, post_quantum_key, ..former.clone() };
+        heir.public_key_file = options.public_key_file.clone();
+        heir.previous_key = options.previous_key.clone();
+        heir
     }
 
     /// Moves the settings out of `change`.
     pub(crate) fn update(&mut self, change: &mut PeerChange) {
         self.take_from(change);
+        if let Some(name) = change.name.take() {
+            self.name = name;
+        }
         if let Some(psk) = change.psk.take() {
             self.psk = psk;
         }
@@ -129,6 +179,7 @@ impl PeerSetup {
             (self.psk != other.psk).then_some(Key::PresharedKey),
             prefixes_differ.then_some(Key::AllowedIPs),
             (self.endpoint != other.endpoint).then_some(Key::Endpoint),
+            (self.name != other.name).then_some(Key::Name),
         ];
         by_hand.into_iter().flatten().chain(self.differing_entries(other)).collect()
     }
@@ -148,7 +199,8 @@ impl PeerSetup {
     pub fn to_status(&self) -> PeerStatus {
         let mut status = PeerStatus::new(self.fingerprint, self.protocol);
         self.copy_to(&mut status);
-        status.public_key = self.public_key.clone();
+        status.public_key = self.public_key();
+        status.name = self.name.clone();
         status.psk_source = self.psk.clone();
         status.configured_endpoint = self.endpoint.clone();
         status

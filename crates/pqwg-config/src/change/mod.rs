@@ -8,6 +8,7 @@
 //! The rules are in `rules.rs`, and what is refused is in `checks.rs`.
 
 mod checks;
+mod common;
 mod own_keys;
 mod plan;
 mod rules;

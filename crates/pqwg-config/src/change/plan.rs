@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pqwg_proto::{Fingerprint, IpNet, Policy};
 
+use super::common::CommonOptions;
 use super::{OwnKeys, State};
 use crate::config::Key;
 use crate::{InterfaceSetup, Mode, PeerSetup, Status, words};
@@ -20,6 +21,7 @@ pub struct Plan {
     pub prefixes: Vec<Handover>,
     pub(super) interface_changes: Vec<Key>,
     pub(super) own_keys: OwnKeys,
+    pub(super) common: CommonOptions,
     pub(super) mode: Mode,
     pub(super) is_classical_file: bool,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pqwg_proto::{Fingerprint, IpNet, Policy, PublicKey, Reach};
 
+use super::common::CommonOptions;
 use super::{Handover, PeerPlan, Plan, Refusal, State, checks};
 use crate::config::Key;
 use crate::{InterfaceSetup, Mode, PeerChange, PeerSetup, PrefixChange, PskSource, Request};
@@ -23,6 +24,7 @@ struct Draft<'a> {
     given: BTreeMap<Fingerprint, Vec<IpNet>>,
     /// Peers that have given up the prefixes which they had before the request.
     stripped: BTreeSet<Fingerprint>,
+    common: CommonOptions,
 }
 
 impl State {
@@ -48,6 +50,7 @@ impl State {
             owners: BTreeMap::new(),
             given: BTreeMap::new(),
             stripped: BTreeSet::new(),
+            common: self.common.clone(),
         };
         let is_classical_file = self.is_classical_file(&request, &changes);
         let interface = self.new_interface(request);
@@ -82,8 +85,17 @@ impl State {
         if self.random_port == Some(interface.listen_port) {
             interface_changes.retain(|&key| key != Key::ListenPort);
         }
-        let Draft { peers, mode, .. } = draft;
-        Plan { interface, peers, prefixes, interface_changes, own_keys, mode, is_classical_file }
+        let Draft { peers, mode, common, .. } = draft;
+        Plan {
+            interface,
+            peers,
+            prefixes,
+            interface_changes,
+            own_keys,
+            common,
+            mode,
+            is_classical_file,
+        }
     }
 
     fn new_interface(&self, mut request: Request) -> InterfaceSetup {
@@ -145,6 +157,7 @@ impl Draft<'_> {
                 change.may_reach = is_freed.then(|| vec![Reach::NONE]);
             }
             new.update(&mut change);
+            self.common.share(&mut new.options);
         }
         for edit in change.allowed_ips {
             match edit {
@@ -194,8 +207,9 @@ impl Draft<'_> {
 
     /// Removes `former`. In a merge its successor starts with its prefixes.
     fn take_over(&mut self, former: Fingerprint, successor: Fingerprint) {
-        let held = self.state.peers.get(&former).filter(|_| self.mode == Mode::Merge);
-        for &prefix in held.into_iter().flat_map(|held| &held.prefixes) {
+        let state = self.state;
+        let held = state.peers.get(&former).filter(|_| self.mode == Mode::Merge);
+        for &prefix in held.into_iter().flat_map(|held| state.prefixes_of(held)) {
             let owner = self.owners.entry(prefix).or_insert(Some(former));
             if *owner == Some(former) {
                 *owner = Some(successor);
@@ -208,16 +222,18 @@ impl Draft<'_> {
     /// A replaced peer never loses its limits unasked, nor to stock `wg` anything that it cannot give back.
     fn replacement(&self, old: &PeerSetup, blank: PeerSetup) -> PeerSetup {
         if !self.is_from_wg || old.protocol != blank.protocol {
-            let PeerSetup { expires, rate_limit, .. } = *old;
-            let (may_reach, groups) = (old.may_reach.clone(), old.groups.clone());
-            return PeerSetup { may_reach, groups, expires, rate_limit, ..blank };
+            let mut new = blank;
+            new.may_reach = old.may_reach.clone();
+            new.groups = old.groups.clone();
+            new.expires = old.expires;
+            new.rate_limit = old.rate_limit;
+            return new;
         }
-        PeerSetup {
-            persistent_keepalive: blank.persistent_keepalive,
-            psk: if old.psk.is_fetched() { old.psk.clone() } else { PskSource::None },
-            endpoint: old.endpoint.clone().filter(|_| old.finds_its_address()),
-            ..old.clone()
-        }
+        let mut new = old.clone();
+        new.psk = if old.psk.is_fetched() { old.psk.clone() } else { PskSource::None };
+        new.endpoint.take_if(|_| !old.finds_its_address());
+        new.persistent_keepalive = blank.persistent_keepalive;
+        new
     }
 
     fn remove(&mut self, id: Fingerprint) {
@@ -227,9 +243,10 @@ impl Draft<'_> {
 
     /// Takes from a peer every prefix that it has by now.
     fn strip(&mut self, id: Fingerprint) {
-        let had = self.state.peers.get(&id).filter(|_| self.stripped.insert(id));
+        let state = self.state;
+        let had = state.peers.get(&id).filter(|_| self.stripped.insert(id));
         let given = self.given.remove(&id).unwrap_or_default();
-        for &prefix in had.into_iter().flat_map(|held| &held.prefixes).chain(&given) {
+        for &prefix in had.into_iter().flat_map(|held| state.prefixes_of(held)).chain(&given) {
             self.take(prefix, id);
         }
     }

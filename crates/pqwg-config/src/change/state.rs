@@ -1,11 +1,13 @@
 //! An interface's settings and peers, with the indexes that keep a change cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use pqwg_proto::{Fingerprint, IpNet, Policy};
 
+use super::common::CommonOptions;
 use super::{Handover, OwnKeys, Plan};
 use crate::{InterfaceSetup, MAX_PEERS, Mode, PeerSetup, PeerStatus, Status};
 
@@ -16,10 +18,13 @@ pub struct State {
     pub interface: InterfaceSetup,
     pub(super) peers: BTreeMap<Fingerprint, Held>,
     pub(super) owners: BTreeMap<IpNet, Fingerprint>,
+    /// Each peer's prefixes, by its arrival. A set for each would take several times the memory.
+    prefixes: BTreeSet<(u64, IpNet)>,
     pub(super) claims: BTreeMap<Claim, Fingerprint>,
     /// The peers that have a `Via`.
     pub(super) relayed: BTreeSet<Fingerprint>,
     pub(super) own_keys: OwnKeys,
+    pub(super) common: CommonOptions,
     /// The port that was picked at random, where a status has told it.
     pub(super) random_port: Option<u16>,
     displaced: BTreeSet<Fingerprint>,
@@ -29,8 +34,13 @@ pub struct State {
 #[derive(Clone, Debug)]
 pub(super) struct Held {
     pub(super) setup: Arc<PeerSetup>,
-    pub(super) prefixes: BTreeSet<IpNet>,
     arrival: u64,
+}
+
+impl Held {
+    fn prefix_range(&self) -> Range<(u64, IpNet)> {
+        (self.arrival, IpNet::default())..(self.arrival + 1, IpNet::default())
+    }
 }
 
 /// What only one peer may have.
@@ -73,6 +83,7 @@ impl State {
     pub fn commit(&mut self, plan: &Plan) {
         self.interface = plan.interface.clone();
         self.own_keys = plan.own_keys.clone();
+        self.common = plan.common.clone();
         if plan.mode == Mode::Sync {
             self.displaced.clear();
         }
@@ -82,8 +93,10 @@ impl State {
                 self.claims.remove(&claim);
             });
             self.relayed.remove(&id);
-            if peer.new.is_none() || peer.is_replaced {
-                self.peers.remove(&id);
+            if (peer.new.is_none() || peer.is_replaced)
+                && let Some(held) = self.peers.remove(&id)
+            {
+                self.prefixes.extract_if(held.prefix_range(), |_| true).for_each(drop);
             }
             if peer.is_displaced && self.displaced.len() < MAX_PEERS {
                 self.displaced.insert(id);
@@ -100,17 +113,17 @@ impl State {
         self.claims.extend(Claim::all_of(&setup).map(|claim| (claim, id)));
         self.relayed.extend(setup.via.is_some().then_some(id));
         self.arrivals += 1;
-        let new = Held { setup: setup.clone(), prefixes: BTreeSet::new(), arrival: self.arrivals };
+        let new = Held { setup: setup.clone(), arrival: self.arrivals };
         self.peers.entry(id).or_insert(new).setup = setup;
     }
 
     fn hand_over(&mut self, &Handover { prefix, from, to }: &Handover) {
-        if let Some(held) = from.and_then(|id| self.peers.get_mut(&id)) {
-            held.prefixes.remove(&prefix);
+        if let Some(held) = from.and_then(|id| self.peers.get(&id)) {
+            self.prefixes.remove(&(held.arrival, prefix));
         }
         self.owners.remove(&prefix);
-        if let Some(held) = to.and_then(|id| self.peers.get_mut(&id)) {
-            held.prefixes.insert(prefix);
+        if let Some(held) = to.and_then(|id| self.peers.get(&id)) {
+            self.prefixes.insert((held.arrival, prefix));
             self.owners.insert(prefix, held.setup.fingerprint);
         }
     }
@@ -118,6 +131,10 @@ impl State {
     /// The peers, in the order of their fingerprints.
     pub fn ids(&self) -> Vec<Fingerprint> {
         self.peers.keys().copied().collect()
+    }
+
+    pub(super) fn prefixes_of(&self, peer: &Held) -> impl Iterator<Item = &IpNet> {
+        self.prefixes.range(peer.prefix_range()).map(|(_, prefix)| prefix)
     }
 
     /// One peer's settings.
@@ -128,7 +145,7 @@ impl State {
     /// The groups and their members.
     pub fn policy(&self) -> Policy {
         let peers = self.peers.values();
-        let peers = peers.map(|it| (&*it.setup.may_reach, &*it.setup.groups, &it.prefixes));
+        let peers = peers.map(|it| (&*it.setup.may_reach, &*it.setup.groups, self.prefixes_of(it)));
         Policy::new(&self.interface.groups).with_members(peers)
     }
 
@@ -155,7 +172,7 @@ impl State {
         let mut peers: Vec<_> = self.peers.values().collect();
         peers.sort_by_key(|held| held.arrival);
         let peers = peers.into_iter().map(|held| PeerStatus {
-            allowed_ips: held.prefixes.iter().copied().collect(),
+            allowed_ips: self.prefixes_of(held).copied().collect(),
             ..held.setup.to_status()
         });
         Status { peers: peers.collect(), ..self.interface_status() }

@@ -244,3 +244,22 @@ fn only_a_peer_whose_place_nobody_takes_is_revoked() {
         assert_eq!(state.plan(next.to_request(mode)).unwrap().revoked(), [id(5)].into());
     }
 }
+
+#[test]
+fn peers_with_the_same_options_share_them_until_one_is_changed() {
+    let (mut state, slow) = (state("", &[]), "RateLimit = 1mbit");
+    let peers = [(2, "Name = a"), (3, slow), (4, "Name = b\nEndpoint = 192.0.2.1:1"), (5, slow)];
+    for peer in peers {
+        apply(&mut state, config("", &[peer]).to_request(Mode::Merge));
+    }
+    let share = |state: &State, seeds: [u8; 2]| {
+        let [one, other] = seeds.map(|seed| &state.peer(id(seed)).unwrap().options);
+        std::sync::Arc::ptr_eq(one, other)
+    };
+    assert_eq!([[2, 4], [3, 5], [2, 3]].map(|it| share(&state, it)), [true, true, false]);
+
+    apply(&mut state, from_wg("peer 4;persistent_keepalive_interval=5"));
+    assert_eq!([2, 4].map(|seed| state.peer(id(seed)).unwrap().persistent_keepalive), [0, 5]);
+    apply(&mut state, from_wg("peer 4;persistent_keepalive_interval=0"));
+    assert!(share(&state, [2, 4]));
+}

@@ -236,6 +236,16 @@ macro_rules! setup_struct {
     };
 }
 
+/// The same without the first entry, `Name`, which no two peers have in common.
+macro_rules! setup_struct_without_name {
+    ($name:ident => $change:ident, $status:ident $declaration:tt $section:ident
+        running { $(#[$doc:meta])* [Name] name: Optional<String> = $form:expr; $($running:tt)* }
+        $($rest:tt)*
+    ) => {
+        setup_struct!($name => $change, $status $declaration $section running { $($running)* });
+    };
+}
+
 /// A section of a status.
 macro_rules! status_struct {
     ($name:ident $declaration:tt $section:ident

@@ -68,6 +68,8 @@ pub struct Device {
     peer_ids: BTreeMap<Fingerprint, PeerId>,
     /// The peers that have a previous key, by that key.
     previous_ids: BTreeMap<Fingerprint, PeerId>,
+    /// The routes, by their peer.
+    allowed_ips: BTreeSet<(PeerId, ipnet::IpNet)>,
     /// The source of peer and session ids.
     serial: u64,
     /// When each peer next has a timer due.
@@ -170,6 +172,7 @@ impl Device {
             peers: BTreeMap::new(),
             peer_ids: BTreeMap::new(),
             previous_ids: BTreeMap::new(),
+            allowed_ips: BTreeSet::new(),
             serial: 0,
             timers: BTreeSet::new(),
             absent: BTreeMap::new(),

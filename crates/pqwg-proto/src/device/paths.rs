@@ -142,7 +142,8 @@ impl Device {
             return;
         }
         let hub = self.shared().hub_of(peer.id);
-        let seen = hub.as_ref().and_then(|hub| hub.connection.lock().notes.seen);
+        let seen =
+            hub.as_ref().and_then(|hub| hub.connection.lock().notes.seen.as_deref().copied());
         let steps = peer.connection.lock().due_path_steps(now.monotonic, seen.map(|it| it.at));
         for step in steps {
             match step {

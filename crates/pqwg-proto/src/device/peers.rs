@@ -1,8 +1,9 @@
 //! Configuration, and what a change to it revokes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -155,7 +156,6 @@ pub struct PeerInfo {
 pub(super) struct PeerState {
     pub(super) peer: Arc<SharedPeer>,
     pub(super) settings: PeerSettings,
-    allowed_ips: BTreeSet<IpNet>,
     /// That of our latest hello. `None` while a key is missing.
     pub(super) pairing: Option<Arc<Pairing>>,
     /// During a rotation, the others in the order of their turns.
@@ -168,7 +168,7 @@ pub(super) struct PeerState {
     pub(super) held_answer: Option<Box<HeldAnswer>>,
     /// When to look at the wall clock again.
     pub(super) expires_at: Option<Moment>,
-    pub(super) retries: Option<Retries>,
+    pub(super) retries: Option<Box<Retries>>,
     /// Whether the caller was last told that it has a session.
     pub(super) is_connected: bool,
     pub(super) initiation_queued: bool,
@@ -291,8 +291,8 @@ impl Device {
         self.forget_relaying(&state.peer, state.was_hub);
         self.shared().from_peers.forget(&state.peer);
         self.shared().to_peers.forget(&state.peer);
-        for &prefix in &state.allowed_ips {
-            self.shared().routes.write().assign(prefix, None);
+        for (_, prefix) in self.allowed_ips.extract_if(prefixes_of(state.peer.id), |_| true) {
+            self.data.0.routes.write().assign(prefix, None);
         }
         state.timer_at.inspect(|&at| _ = self.timers.remove(&(at, state.peer.id)));
     }
@@ -320,12 +320,10 @@ impl Device {
         let prefix = prefix.trunc();
         let owner = owner.and_then(|owner| self.state(owner)).map(|state| state.peer.clone());
         let former = self.shared().routes.write().assign(prefix, owner.clone());
-        if let Some(state) = former.and_then(|peer| self.peers.get_mut(&peer.id)) {
-            state.allowed_ips.remove(&prefix);
+        if let Some(peer) = former {
+            self.allowed_ips.remove(&(peer.id, prefix));
         }
-        if let Some(state) = owner.and_then(|peer| self.peers.get_mut(&peer.id)) {
-            state.allowed_ips.insert(prefix);
-        }
+        self.allowed_ips.extend(owner.map(|peer| (peer.id, prefix)));
     }
 
     /// The peer that has exactly this prefix.
@@ -336,7 +334,8 @@ impl Device {
 
     /// A peer's prefixes, in order.
     pub fn allowed_ips(&self, peer: Fingerprint) -> impl Iterator<Item = IpNet> {
-        self.state(peer).into_iter().flat_map(|state| state.allowed_ips.iter().copied())
+        let owned = self.peer_ids.get(&peer).map(|&id| self.allowed_ips.range(prefixes_of(id)));
+        owned.into_iter().flatten().map(|&(_, prefix)| prefix)
     }
 
     /// The prefixes of all peers.
@@ -423,7 +422,6 @@ impl Device {
                 received: Default::default(),
             }),
             settings: PeerSettings::default(),
-            allowed_ips: BTreeSet::new(),
             pairing: None,
             other_pairings: Vec::new(),
             has_expired: false,
@@ -449,6 +447,10 @@ impl Device {
         self.pair(id);
         id
     }
+}
+
+fn prefixes_of(peer: PeerId) -> Range<(PeerId, IpNet)> {
+    (peer, IpNet::default())..(peer + 1, IpNet::default())
 }
 
 impl Psk {

@@ -192,7 +192,8 @@ impl PeerState {
         now: Moment,
         is_repeat: bool,
     ) -> Vec<Output> {
-        let Some(Retries { attempt: Attempt::Open(initiation), only_path, .. }) = &mut self.retries
+        let Some(Retries { attempt: Attempt::Open(initiation), only_path, .. }) =
+            self.retries.as_deref_mut()
         else {
             return Vec::new();
         };
@@ -241,7 +242,7 @@ impl Device {
             // Each path gets a hello of every pairing.
             let turn = state.unanswered / (1 + state.other_pairings.len() as u32);
             let only_path = connection.is_resting.then_some(turn);
-            replaced = state.retries.replace(Retries::new(now, only_path));
+            replaced = state.retries.replace(Box::new(Retries::new(now, only_path)));
             if connection.staged.is_empty() {
                 connection.staged.watch_for_next();
             }

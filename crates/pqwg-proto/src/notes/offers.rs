@@ -19,7 +19,7 @@ pub(crate) struct Offers {
     /// Sessions made since an Offer last came.
     sessions_without: u8,
     lapses_at: Option<Moment>,
-    question: Option<Question>,
+    question: Option<Box<Question>>,
     /// The last question ran out unanswered, so the peer probably sends no notes.
     is_mute: bool,
 }
@@ -51,7 +51,7 @@ impl Offers {
     /// Starts to send Offers that want an answer.
     pub(crate) fn ask(&mut self, now: Moment, session: SessionId) {
         let schedule = if self.is_mute { &SCHEDULE[..1] } else { SCHEDULE };
-        self.question = Some(Question { session, since: now, schedule });
+        self.question = Some(Question { session, since: now, schedule }.into());
     }
 
     pub(crate) fn stop_asking(&mut self, session: SessionId) {
@@ -86,7 +86,7 @@ impl Offers {
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
-        self.question.as_ref().and_then(Question::next).into_iter().chain(self.lapses_at).min()
+        self.question.as_deref().and_then(Question::next).into_iter().chain(self.lapses_at).min()
     }
 }
 

@@ -26,7 +26,13 @@ impl Paths {
     /// The current path, and then the others in the order in which to try them.
     pub(crate) fn all(&self) -> Vec<Way> {
         let mut all: Vec<Way> = Vec::new();
-        for &path in self.current.iter().chain(&self.found).chain(&self.known).chain(&self.spare) {
+        for &path in self
+            .current
+            .iter()
+            .chain(self.found.as_deref())
+            .chain(&self.known)
+            .chain(self.spare.as_deref())
+        {
             if !all.iter().any(|other| other.is(path)) {
                 all.push(path);
             }
@@ -91,7 +97,7 @@ impl Paths {
         self.spare.take_if(|spare| spare.is(path));
         if self.is_current(path) {
             let spare = self.spare.take().filter(|_| self.known.is_empty());
-            self.assign(now, spare);
+            self.assign(now, spare.map(|it| *it));
         }
     }
 
@@ -148,9 +154,10 @@ impl Paths {
     /// Rule P1: takes a fresh authenticated packet that is no Probe or Echo, or a handshake.
     pub(crate) fn heard(&mut self, now: Moment, path: Way, rtt: Duration) {
         let is_worse = self.current.is_some_and(|current| path.kind() > current.kind());
-        let is_shunned = |(address, until)| path.udp_address() == Some(address) && now < until;
-        if let Some(current) =
-            self.current.filter(|it| !it.is(path) && self.shunned.is_some_and(is_shunned))
+        let is_shunned = |&(address, until)| path.udp_address() == Some(address) && now < until;
+        if let Some(current) = self
+            .current
+            .filter(|it| !it.is(path) && self.shunned.as_deref().is_some_and(is_shunned))
         {
             // The peer has not followed yet. It will, once it has missed us there for long enough.
             if now >= self.next_reminder_at {
@@ -158,7 +165,7 @@ impl Paths {
                 self.ask(Step::Keepalive(current));
             }
         } else if is_worse && self.heard_at.is_some_and(|at| now < at + QUIET + rtt) {
-            self.spare = Some(path);
+            self.spare = Some(path.into());
         } else {
             self.take(now, path);
         }
@@ -203,7 +210,7 @@ impl Paths {
         (self.health, self.search, self.found) = (Health::Fine, None, None);
         if let Some(old) = old.filter(|_| changes_kind) {
             if path.kind() < old.kind() {
-                self.spare = Some(old);
+                self.spare = Some(old.into());
             } else {
                 self.fell_back(now, heard_at, path.kind());
             }

@@ -50,11 +50,11 @@ pub(crate) struct Paths {
     /// What the config names, in its order, and last the relay.
     known: Vec<Way>,
     /// The latest worse path that the peer has used. A server knows no other way to its client.
-    spare: Option<Way>,
+    spare: Option<Box<Way>>,
     /// An address that answered a small Probe.
-    found: Option<Way>,
+    found: Option<Box<Way>>,
     /// An address that we have just left because it loses our datagrams, and until when that counts.
-    shunned: Option<(SocketAddr, Moment)>,
+    shunned: Option<Box<(SocketAddr, Moment)>>,
     /// Our source address before the routes changed, and until when packets to it count as late.
     former_source: Option<(IpAddr, Option<Moment>)>,
 

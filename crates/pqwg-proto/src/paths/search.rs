@@ -95,7 +95,7 @@ impl Paths {
         let is_better = self.current.is_none_or(|current| path.kind() < current.kind());
         if is_small {
             if is_better && self.found.is_none() {
-                self.found = Some(path);
+                self.found = Some(path.into());
                 // If both ends chose at once they might choose differently, and swap back and forth.
                 let wait = if leads { Duration::ZERO } else { 2 * direct::PROBE_INTERVAL };
                 if self.search.as_ref().is_none_or(|search| search.goal == Goal::Better) {
@@ -107,7 +107,8 @@ impl Paths {
         } else if is_better || self.health != Health::Fine {
             let left =
                 self.current.filter(|_| self.health == Health::Unheard && !self.is_current(path));
-            self.shunned = left.and_then(Way::udp_address).map(|left| (left, now + SHUN_TIME));
+            self.shunned =
+                left.and_then(Way::udp_address).map(|left| (left, now + SHUN_TIME).into());
             self.take(now, path);
             (self.health, self.search) = (Health::Fine, None);
             self.ask(Step::Keepalive(path));

@@ -29,7 +29,7 @@ pub(crate) struct Notes {
     /// Only UDP has a size to find.
     is_off_udp: bool,
     asks_own_address: bool,
-    pub(crate) seen: Option<Seen>,
+    pub(crate) seen: Option<Box<Seen>>,
     queued: Vec<(Note<'static>, Via)>,
     /// Probes of ours that were answered.
     pub(crate) echoes: u64,
@@ -325,7 +325,7 @@ impl Connection {
                 self.change_paths(|paths| paths.echoed(now.monotonic, probe, leads));
             }
             Purpose::OwnAddress => {
-                self.notes.seen = Some(Seen { at: now.monotonic, address: source });
+                self.notes.seen = Some(Seen { at: now.monotonic, address: source }.into());
             }
             Purpose::Silence => {
                 self.notes.probes.forget(|purpose| purpose == Purpose::Silence);

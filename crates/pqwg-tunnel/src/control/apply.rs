@@ -174,8 +174,8 @@ impl Control {
         let former = plan.predecessor.as_ref().map(|former| former.fingerprint);
         let mut old = self.peers.remove(&former.unwrap_or(id));
         // Even a replaced peer still has the key that was last exported.
-        let exporter = old.as_mut().and_then(|old| old.exporter.take());
-        let exporter = self.exporter_for(&configured, exporter, withdrawals);
+        let exporter = old.as_mut().and_then(|old| old.exporter.take()).map(|it| *it);
+        let exporter = self.exporter_for(&configured, exporter, withdrawals).map(Box::new);
         if plan.is_replaced {
             self.device.restart_peer(now, id);
             self.set_websockets(id, &[]);
@@ -197,10 +197,10 @@ impl Control {
             let (handle, privileged) = (self.handle.clone(), self.privileged.clone());
             let mut feed = PskFeed::start(&peer.configured, handle, privileged)?;
             feed.key = inherited;
-            Some(feed)
+            Some(Box::new(feed))
         });
-        if let Some((former, key)) = former.zip(peer.configured.public_key.as_ref()) {
-            self.device.succeed_peer(now, former, key, &peer.settings());
+        if let Some((former, key)) = former.zip(peer.configured.public_key()) {
+            self.device.succeed_peer(now, former, &key, &peer.settings());
             self.websockets.hand_over(former, id);
             self.connections.hand_over(former, id);
             if let Some(hub) = self.hubs.remove(&former) {

@@ -112,7 +112,7 @@ impl Control {
                     && [&None, &new.export_key_command].contains(&&old.export_key_command)
             });
             let Some(exporter) = peer.exporter.take_if(|_| !stays) else { continue };
-            let Exporter { task, wanted, end, .. } = exporter;
+            let Exporter { task, wanted, end, .. } = *exporter;
             let last = wanted.borrow().clone();
             let published = random_key().map(|key| {
                 let key = Some(key);
@@ -138,7 +138,7 @@ impl Control {
             });
             let successor = new.and_then(|new| self.exporter_for(new, None, &withdrawals));
             successor.iter().zip(last.key).for_each(|(it, key)| it.publish(key, last.agreed_at));
-            self.peers.entry(*id).and_modify(|peer| peer.exporter = successor);
+            self.peers.entry(*id).and_modify(|peer| peer.exporter = successor.map(Box::new));
         }
         withdrawals
     }
@@ -211,7 +211,7 @@ impl Control {
     }
 
     fn exporter(&self, id: Fingerprint) -> Option<&Exporter> {
-        self.peers.get(&id)?.exporter.as_ref()
+        self.peers.get(&id)?.exporter.as_deref()
     }
 }
 

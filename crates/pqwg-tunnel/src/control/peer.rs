@@ -15,14 +15,14 @@ pub(super) struct Peer {
     /// Its own rules and its groups'.
     pub(super) may_reach: Option<MayReach>,
     pub(super) paths: PeerPaths,
-    pub(super) psk_feed: Option<PskFeed>,
-    pub(super) exporter: Option<Exporter>,
+    pub(super) psk_feed: Option<Box<PskFeed>>,
+    pub(super) exporter: Option<Box<Exporter>>,
 }
 
 impl Peer {
     /// Gives the core its settings. A tunnel's state comes of requests alone, so it has every key.
     pub(super) fn update(&self, device: &mut Device, now: Now) {
-        if let Some(key) = &self.configured.public_key {
+        if let Some(key) = &self.configured.public_key() {
             device.set_peer(now, key, &self.settings());
         }
     }
