@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
 use pqwg_config::Mode;
 use pqwg_config::config::Config;
 use pqwg_proto::DropReason;
@@ -125,6 +126,56 @@ fn a_flood_waits_in_our_queue_in_order_and_costs_neither_its_peer_nor_another_a_
             });
             assert_eq!(server.drops(DropReason::SendFailed), 0);
         }
+    });
+}
+
+/// A stopped worker stands for one that is too slow, so the overload is the same on any machine.
+#[test]
+fn a_flood_that_fills_the_socket_is_shed_and_a_peers_packets_among_it_all_arrive() {
+    lab::run(&["root", "ss"], || {
+        let Tunnel { server, client, .. } = &Tunnel::connected();
+        let worker = lab::worker_of(server.daemon_pid("wg0"));
+        let (from, to) = (client.udp("10.7.0.2:0"), server.udp("10.7.0.1:9000"));
+        let fullness = || {
+            let report = server.sh("ss -Huanm sport 51820");
+            let sizes = |label| -> Vec<f64> {
+                let fields = report.split(['(', ',']);
+                fields.filter_map(|it| it.strip_prefix(label)?.parse().ok()).collect()
+            };
+            sizes("r").into_iter().zip(sizes("rb")).map(|(r, rb)| r / rb).fold(0.0, f64::max)
+        };
+        let forged: Vec<_> = [4, 0, 0, 0].into_iter().cycle().take(1400).collect();
+        let spares_the_peer = || {
+            let (flooder, mut sent) = (client.udp("192.0.2.2:0"), 0_u8);
+            let flood = |count| {
+                (0..count).for_each(|_| _ = flooder.send_to(&forged, "192.0.2.1:51820").unwrap());
+            };
+            let shed = server.drops(DropReason::Shed);
+            kill(worker, Signal::SIGSTOP).unwrap();
+            eventually("the worker stands still", || {
+                lab::thread_status(worker, "State").iter().all(|it| it.starts_with('T'))
+            });
+            while fullness() < 0.85 {
+                let before = client.peer("wg0").sent_bytes;
+                flood(100);
+                from.send_to(&[sent; 200], "10.7.0.1:9000").unwrap();
+                eventually("it has left", || client.peer("wg0").sent_bytes >= before + 200);
+                sent += 1;
+            }
+            kill(worker, Signal::SIGCONT).unwrap();
+            eventually("the socket is empty", || fullness() == 0.0);
+            // The rest is opened, as nothing is shed from a socket that is not half full.
+            let shed = server.drops(DropReason::Shed) - shed;
+            assert!((10..80).contains(&(shed / u64::from(sent))), "{shed} of {sent} hundred");
+            from.send_to(&[sent], "10.7.0.1:9000").unwrap();
+            let next = || {
+                let mut number = [0];
+                to.recv(&mut number).map(|_| number[0]).unwrap()
+            };
+            std::iter::repeat_with(next).take_while(|&it| it != sent).count() == usize::from(sent)
+        };
+        // One port in 1,024 is counted together with the peer's.
+        assert!(spares_the_peer() || spares_the_peer());
     });
 }
 
