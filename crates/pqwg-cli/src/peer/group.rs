@@ -1,5 +1,7 @@
 //! `group`: settings that many peers share, changed in the file and the running interface together.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use pqwg_config::config::{Config, GroupConfig, Key, PeerConfig};
 use pqwg_fleet::{Terms, is_in, roster};
@@ -127,7 +129,11 @@ fn shut_out(config: &Config) -> u64 {
 fn left_to_do(editing: &Editing, name: GroupName, changed: &[Key]) -> Vec<String> {
     let members = || members(editing.server.config(), name);
     let is_theirs = changed.iter().any(|key| matches!(key, Key::ClientRoutes | Key::ClientDNS));
-    let configs = (is_theirs && members().next().is_some()).then(|| {
+    let running = editing.server.running.iter().flat_map(|status| &status.peers);
+    let followers: HashSet<_> =
+        running.filter(|peer| peer.follower.is_some()).map(|peer| peer.fingerprint).collect();
+    let follows = |peer: &PeerConfig| followers.contains(&peer.public_key.fingerprint());
+    let configs = (is_theirs && !members().all(follows)).then(|| {
         "Members that do not follow this server need the change in their own configs: \
          `pqwg peer reissue --keep-key` prints one."
             .to_owned()

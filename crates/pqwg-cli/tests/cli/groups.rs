@@ -199,6 +199,8 @@ fn a_roster_has_plain_rules_and_a_member_s_own_groups_cannot_widen_them() {
     let roster = sandbox.ok("peer roster vpn");
     assert_has(&roster, "MayReach = 10.7.0.2/32:20-30/tcp\n");
     sandbox.write("vpn.peers", &roster);
+    // A member that takes the roster, and does not follow.
+    let nas = nas.replace("Follow =", "PeersFile = vpn.peers\n#") + "AllowedIPs = 10.7.0.0/24\n";
     sandbox.write("nas.conf", nas + "[Group]\nName = all\nMayReach = 10.7.0.2:22-80/tcp\n");
     let mut status = sandbox.config("nas.conf").to_status();
     status.add_rules_of_groups();
