@@ -40,7 +40,7 @@ fn each_way_of_ending_is_logged_once_and_the_guides_command_lists_the_peer() {
         assert_has(&ends(server)[0], bytes);
 
         let connect = || {
-            client.sh("pqwg down --ensure wg0; pqwg up wg0");
+            client.sh("pqwg up wg0");
             client.reach("10.7.0.1");
         };
         for change in [
@@ -49,7 +49,9 @@ fn each_way_of_ending_is_logged_once_and_the_guides_command_lists_the_peer() {
             "set wg0 peer client remove",
         ] {
             connect();
-            server.sh(format!("pqwg {change}; pqwg syncconf wg0 /etc/pqwg/wg0.conf"));
+            server.sh(format!("pqwg {change}"));
+            client.sh("pqwg down wg0");
+            server.sh("pqwg syncconf wg0 /etc/pqwg/wg0.conf");
         }
         connect();
         stop(daemon);
@@ -108,10 +110,9 @@ fn call(socket: &UdpSocket, key: &ClassicPrivateKey, server: &PublicKey) {
     }
 }
 
-/// Their lines are more than a daemon with one peer may log, or keep waiting.
 #[test]
-fn no_line_is_lost_when_thousands_of_connections_end_at_once() {
-    const PEERS: u32 = 5500;
+fn no_line_is_lost_when_a_thousand_connections_end_at_once() {
+    const PEERS: u32 = 1000;
     lab::run(&[], || {
         let (server, own) = (&Host::new("server"), classic_key(0));
         let keys = Vec::from_iter((1..=PEERS).map(classic_key));
@@ -123,14 +124,24 @@ fn no_line_is_lost_when_thousands_of_connections_end_at_once() {
             *own.reveal()
         );
         server.configure("wg0", interface + &peers.collect::<String>());
-        let (daemon, socket) = (start(server), server.udp("127.0.0.1:0"));
-        socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
-        let public = own.public_key().unwrap();
-        keys.iter().for_each(|key| call(&socket, key, &public));
+        let (daemon, public) = (start(server), &own.public_key().unwrap());
+        std::thread::scope(|scope| {
+            for (keys, host) in keys.chunks(keys.len() / 16).zip(1..) {
+                let socket = server.udp(&format!("127.0.0.{host}:0"));
+                socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+                scope.spawn(move || keys.iter().for_each(|key| call(&socket, key, public)));
+            }
+        });
         eventually("all are connected", || {
             server.read("/run/log").matches("handshake complete").count() == keys.len()
         });
+        // Each has a line for every peer. That is more in all than a daemon with one peer may log.
+        for period in 591..600 {
+            server.sh(format!("sed -i '/^RekeyAfter/s/=.*/= {period}/' /etc/pqwg/wg0.conf"));
+            server.sh("pqwg syncconf wg0 /etc/pqwg/wg0.conf");
+        }
         stop(daemon);
+        assert!(server.read("/run/log").lines().count() > 12_000);
         assert_eq!(ends(server).len(), keys.len());
     });
 }

@@ -51,10 +51,8 @@ pub(super) fn run(interface: &str, peer: Option<&str>, peers: Vec<PeerStatus>) -
     let mut keys = terminal::keys();
     feed(&sender, move || keys.next().map(Event::Key));
     feed(&sender, move || {
-        let failed = |name, error| Table::without_peers(&format!("{name}: {error:#}"));
-        Some(Event::Table(
-            sampler.next().unwrap_or_else(|it| failed(sampler.interface.clone(), it)),
-        ))
+        let table = sampler.next().unwrap_or_else(|it| Table::without_peers(&format!("{it:#}")));
+        Some(Event::Table(table))
     });
 
     let mut top = 0;
