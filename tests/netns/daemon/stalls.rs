@@ -19,14 +19,14 @@ fn full_pipe(host: &Host) -> File {
     pipe
 }
 
-/// Has the daemon log 6,000 lines, of more than 60 bytes each.
+/// Has the daemon log 9,000 lines, of more than 60 bytes each. With 500 peers, 444 KiB may wait.
 fn fill_log(host: &Host) {
     let peers = (0..500).map(|_| format!("[Peer]\nPublicKey = {}\n", Keys::classic().public));
     host.write(
         "many.conf",
         "[Interface]\nAllowClassic = true\n".to_owned() + &peers.collect::<String>(),
     );
-    host.sh("for i in 1 2 3 4 5 6; do pqwg addconf wg0 many.conf; pqwg syncconf wg0 /etc/pqwg/wg0.conf; done");
+    host.sh("for i in $(seq 9); do pqwg addconf wg0 many.conf; pqwg syncconf wg0 /etc/pqwg/wg0.conf; done");
 }
 
 #[test]
