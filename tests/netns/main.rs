@@ -11,6 +11,7 @@ mod daemon;
 mod demo;
 mod dns;
 mod endpoints;
+mod exits;
 mod exports;
 mod fleet;
 mod flows;

@@ -112,6 +112,7 @@ fn ask_and_print(args: &Args) -> Result<bool> {
         format!("it is paused for up to {} s, and protects nothing", left.as_secs())
     };
     let fault = host.and_then(|report| report.fault.or(report.paused_for.map(paused)));
+    let fault = fault.or(client.status(false)?.exit_problem());
     let healthy = fault.is_none() && checks.iter().all(|check| check.answer.is_some());
     if args.json {
         let peers: Value = checks.iter().map(|check| check.json(args.timeout)).collect();

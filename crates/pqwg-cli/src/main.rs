@@ -3,6 +3,7 @@
 mod demo;
 mod editing;
 mod exchange;
+mod exit;
 mod generate;
 mod health;
 mod host;
@@ -80,6 +81,8 @@ enum Command {
     Down(host::DownArgs),
     /// Make a running interface match its config, keeping unchanged sessions
     Reload(host::ReloadArgs),
+    /// Send this host's traffic through a member of its mesh, or list those that offer it
+    Exit(exit::Args),
     /// Lift the protection to sign in to a captive portal, until the tunnel connects
     Pause(host::PauseArgs),
     /// Tidy up after daemons that died, and restore DNS after a power cut
@@ -178,6 +181,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Up(args) => host::up(&args),
         Command::Down(args) => host::down(&args),
         Command::Reload(args) => host::run_reload(&args),
+        Command::Exit(args) => exit::run(&args),
         Command::Check(interface) => host::check(&interface.target),
         #[cfg(feature = "proxy")]
         Command::Proxy(args) => proxy::run(args),

@@ -117,6 +117,18 @@ impl PeerStatus {
 }
 
 impl Status {
+    /// Why nothing goes through the exit that was chosen.
+    pub fn exit_problem(&self) -> Option<String> {
+        let exit = self.exit.as_ref()?;
+        let is_it = |peer: &&PeerStatus| peer.allowed_ips.iter().any(|it| it.prefix_len() == 0);
+        let cause = match (&self.exit_fault, self.peers.iter().find(is_it)) {
+            (Some(fault), _) => fault.clone(),
+            (None, Some(peer)) => peer.problem.as_ref()?.to_string(),
+            (None, None) => "it is no longer a peer".into(),
+        };
+        Some(format!("traffic to the internet is stopped at the exit {exit}: {cause}"))
+    }
+
     /// The groups and their members.
     #[doc(hidden)]
     pub fn policy(&self) -> pqwg_proto::Policy {

@@ -25,10 +25,12 @@ pub fn head(
     Head {
         edition: Text(Edition([0; 16])),
         name: peer.name.clone(),
+        subnets: subnets(peer, &addresses),
         routes: peer.client_routes.iter().map(IpNet::trunc).collect(),
         dns: name_servers(peer, &addresses, resolvers),
         keepalive: keepalive(peer, &addresses),
         is_member: roster::is_member(peer),
+        is_exit: peer.is_exit && roster::is_member(peer),
         addresses: usable(&addresses).map(|it| it.addr()).collect(),
         server: Server {
             name: name.into(),
@@ -42,14 +44,14 @@ pub fn head(
 /// What other members are told of `peer`, but for what it may reach.
 pub fn member(config: &Config, peer: &PeerConfig) -> Member {
     let addresses = own_addresses(config, peer);
-    // The hub's way out to the world must not become everybody's.
-    let is_subnet = |prefix: &&IpNet| prefix.prefix_len() != 0 && !addresses.contains(prefix);
     Member {
         id: Text(peer.public_key.fingerprint()),
         name: peer.name.clone(),
         addresses: usable(&addresses).map(|it| it.addr()).collect(),
-        subnets: peer.allowed_ips.iter().filter(is_subnet).copied().collect(),
+        subnets: subnets(peer, &addresses),
         may_reach: Vec::new(),
+        is_exit: peer.is_exit,
+        exit_reach: Vec::new(),
         expires: peer.expires.map(Text),
     }
 }
@@ -57,6 +59,12 @@ pub fn member(config: &Config, peer: &PeerConfig) -> Member {
 /// The `FollowAllow` of a client whose config the server writes itself.
 pub(crate) fn asks(config: &Config, peer: &PeerConfig, dns: &[String]) -> Vec<Consent> {
     Consent::needed_for(peer.given_routes(&config.interface).into_iter(), dns)
+}
+
+/// The hub's way out to the world must not become everybody's.
+fn subnets(peer: &PeerConfig, addresses: &[IpNet]) -> Vec<IpNet> {
+    let is_subnet = |prefix: &&IpNet| prefix.prefix_len() != 0 && !addresses.contains(prefix);
+    peer.allowed_ips.iter().filter(is_subnet).copied().collect()
 }
 
 /// One mistyped address must not spoil every profile, and so hold up a revocation.

@@ -34,9 +34,20 @@ pub(crate) struct Needs {
     pub(crate) kill_switch: KillSwitch,
     pub(crate) allowed: Vec<IpNet>,
     pub(crate) forward: Forward,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) exit: Option<Exit>,
     /// A digest of `PreUp` and `PostUp` as they ran. Their text may hold secrets.
     pub(crate) hooks: String,
     pub(crate) circumstances: Circumstances,
+}
+
+/// What an interface that serves as a mesh's exit lets in, besides traffic for the internet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Exit {
+    /// Its addresses and the networks behind it, as the server lists them.
+    pub(crate) offered: Vec<IpNet>,
+    /// The prefixes of the config's own peers, which have no part in the mesh.
+    pub(crate) other_peers: Vec<IpNet>,
 }
 
 /// What a command found out once, and later plans must not judge anew.
@@ -64,11 +75,13 @@ impl Needs {
                 && interface.addresses.iter().any(|own| own.contains(prefix) && !is_single(own))
         };
         // With its routes in place, a peer joins without a change to the host.
-        let allowed_ips = config.peers.iter().chain(&config.invited).flat_map(|it| &it.allowed_ips);
+        let invited = config.invited.iter().flat_map(|it| &it.allowed_ips).copied();
+        let others = config.peers.iter().filter(|it| it.is_followed.or(it.is_vouched).is_none());
+        let other_peers = others.flat_map(|peer| &peer.allowed_ips).copied();
         Self {
             name: name.to_owned(),
             addresses: interface.addresses.clone(),
-            prefixes: allowed_ips.copied().filter(|prefix| !is_implied(prefix)).collect(),
+            prefixes: config.routed().chain(invited).filter(|prefix| !is_implied(prefix)).collect(),
             firm_routes: IpNet::aggregate(&interface.firm_routes),
             table: interface.table.clone(),
             fwmark: interface.fwmark.filter(|&mark| mark != 0),
@@ -78,6 +91,8 @@ impl Needs {
             kill_switch: interface.kill_switch,
             allowed: interface.kill_switch_allow.iter().map(IpNet::trunc).collect(),
             forward: interface.forward.unwrap_or_default(),
+            exit: (interface.exit_offers.clone())
+                .map(|offered| Exit { offered, other_peers: other_peers.collect() }),
             hooks: hooks_digest(interface),
             circumstances: Circumstances::default(),
         }

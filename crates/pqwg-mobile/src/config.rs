@@ -86,11 +86,11 @@ impl TunnelConfig {
     pub fn network_settings(&self) -> Result<NetworkSettings, PqwgError> {
         guard(|| {
             let interface = &self.0.interface;
-            let routed = self.0.peers.iter().filter(|_| interface.table != Table::Off);
-            let routes: BTreeSet<_> = routed.flat_map(|peer| &peer.allowed_ips).collect();
+            let routed = self.0.routed().filter(|_| interface.table != Table::Off);
+            let routes: BTreeSet<_> = routed.collect();
             Ok(NetworkSettings {
                 addresses: interface.addresses.iter().map(Prefix::from).collect(),
-                routes: routes.into_iter().map(Prefix::from).collect(),
+                routes: routes.iter().map(Prefix::from).collect(),
                 dns_servers: interface.dns.iter().map(ToString::to_string).collect(),
                 search_domains: interface
                     .dns_search

@@ -201,6 +201,8 @@ fn narrowed(old: &Held, new: &Held) -> Held {
         let (mut member, now) = (member.clone(), &new.members[at]);
         member.addresses.retain(|address| now.addresses.contains(address));
         member.subnets.retain(|subnet| now.subnets.contains(subnet));
+        member.is_exit &= now.is_exit;
+        member.exit_reach.clone_from(&now.exit_reach);
         Some(Member { may_reach: now.may_reach.clone(), expires: now.expires, ..member })
     };
     let members = old.members.iter().filter_map(narrow).collect();

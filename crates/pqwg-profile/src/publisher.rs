@@ -51,7 +51,8 @@ impl Publisher {
             this.heads.insert(id, profile::head(config, peer, server, resolvers));
             if roster::is_member(peer) {
                 let (member, key) = (profile::member(config, peer), peer.public_key.clone());
-                this.members.push(Listed { member, key, terms });
+                let exit_reach = terms.exit_reach().into_iter().map(Text).collect();
+                this.members.push(Listed { member: Member { exit_reach, ..member }, key, terms });
             }
         }
         this.members.sort_unstable_by_key(|listed| *listed.member.id);
@@ -151,12 +152,23 @@ impl Publisher {
 impl Listed {
     /// Members that can open nothing at each other need not know of each other.
     fn sees(&self, other: &Self) -> bool {
-        self.member.id != other.member.id
-            && (self.terms.may_reach(&other.terms) || other.terms.may_reach(&self.terms))
+        self.member.id != other.member.id && (self.may_call(other) || other.may_call(self))
+    }
+
+    fn may_call(&self, other: &Self) -> bool {
+        self.may_use(other) || self.terms.may_reach(&other.terms)
+    }
+
+    fn may_use(&self, exit: &Self) -> bool {
+        exit.member.is_exit && !self.member.exit_reach.is_empty()
     }
 
     fn as_told_to(&self, other: &Self) -> Member {
         let rules = self.terms.reach_within(&other.terms.prefixes);
-        Member { may_reach: rules.into_iter().map(Text).collect(), ..self.member.clone() }
+        let mut member = self.member.clone();
+        member.may_reach = rules.into_iter().map(Text).collect();
+        member.is_exit = other.may_use(self);
+        member.exit_reach.retain(|_| other.member.is_exit);
+        member
     }
 }

@@ -54,6 +54,7 @@ struct Entry {
     peer: PeerStatus,
     source: Source,
     has_next_key: bool,
+    is_exit: bool,
     invitation: Option<Invited>,
     /// `None` while the interface is down.
     is_running: Option<bool>,
@@ -171,6 +172,7 @@ fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
             peer,
             source,
             has_next_key: next.is_some(),
+            is_exit: written.is_exit,
             invitation: written.invitation.clone().filter(|it| it.uses > 0),
             is_running: running.is_some().then_some(state.is_some()),
         });
@@ -180,6 +182,7 @@ fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
         peer,
         source: Source::Interface,
         has_next_key: false,
+        is_exit: false,
         invitation: None,
         is_running: Some(true),
     }));
@@ -187,7 +190,14 @@ fn entries(config: &Config, mut running: Option<Status>) -> Vec<Entry> {
         let (mut peer, invitation) = (as_written(section), section.invitation.clone());
         peer.protocol = Protocol::PostQuantum(invitation.as_ref()?.suite);
         let source = Source::Invitation;
-        Some(Entry { peer, source, has_next_key: false, invitation, is_running: None })
+        Some(Entry {
+            peer,
+            source,
+            has_next_key: false,
+            is_exit: section.is_exit,
+            invitation,
+            is_running: None,
+        })
     }));
     entries
 }
@@ -218,6 +228,7 @@ impl Entry {
             object["invitation"] =
                 serde_json::json!({ "expires": until.to_string(), "uses": uses });
         }
+        object["exit"] = self.is_exit.into();
         object["running"] = (self.is_running == Some(true)).into();
         object["expired"] = self.peer.expires.is_some_and(|end| end.unix() <= now).into();
         object
@@ -237,6 +248,7 @@ impl Entry {
             _ if self.has_next_key => "until its new key connects",
             (Source::Invitation, _) => invited.as_deref().unwrap_or_default(),
             _ if invited.is_some() => &format!("new key: {}", invited.unwrap_or_default()),
+            (Source::Config, _) if peer.relay && self.is_exit => "mesh, exit",
             (Source::Config, _) if peer.relay => "mesh",
             (Source::Config, _) => "",
         };

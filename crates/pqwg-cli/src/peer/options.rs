@@ -24,6 +24,9 @@ pub(super) struct Grant {
     /// Make it a member of the mesh, whose members reach each other directly where they can
     #[arg(long, help_heading = "Network")]
     mesh: bool,
+    /// Make it a member that the others may choose as their way to the internet
+    #[arg(long, help_heading = "Network")]
+    exit: bool,
     /// The groups that it is in, or `none`
     #[arg(long, value_name = "LIST", help_heading = "Limits")]
     group: Vec<String>,
@@ -87,8 +90,11 @@ pub(super) struct Lines {
     #[arg(long, value_name = "SECONDS", help_heading = "Network")]
     keepalive: Option<String>,
     /// Take it out of the mesh
-    #[arg(long, conflicts_with = "mesh", help_heading = "Network")]
+    #[arg(long, conflicts_with_all = ["mesh", "exit"], help_heading = "Network")]
     no_mesh: bool,
+    /// Stop offering it as an exit
+    #[arg(long, conflicts_with = "exit", help_heading = "Network")]
+    no_exit: bool,
 }
 
 // For `add` and `reissue`.
@@ -130,7 +136,8 @@ impl Asks for Grant {
     fn ask(&self, terms: &mut Terms) -> Result<()> {
         terms.addresses.clone_from(&self.address);
         terms.subnets = self.subnets.iter().map(|it| it.0.clone()).reduce(|a, b| [a, b].concat());
-        self.mesh.then(|| terms.set(Key::Relay, "true")).transpose()?;
+        (self.mesh || self.exit).then(|| terms.set(Key::Relay, "true")).transpose()?;
+        self.exit.then(|| terms.set(Key::Exit, "true")).transpose()?;
         setting(terms, "--may-reach", Key::MayReach, &self.may_reach, None)?;
         setting(terms, "--group", Key::Groups, &self.group, Some("none"))?;
         setting(terms, "--rate-limit", Key::RateLimit, self.rate_limit.as_slice(), None)?;
@@ -164,7 +171,8 @@ impl Asks for Lines {
             let key = Key::find(name).with_context(|| format!("setting number {number}"))?;
             terms.set(key, text).context(key)?;
         }
-        let mut unset = self.unset.iter().chain(self.no_mesh.then_some(&Key::Relay));
+        let unset = self.unset.iter().chain(self.no_mesh.then_some(&Key::Relay));
+        let mut unset = unset.chain(self.no_exit.then_some(&Key::Exit));
         Ok(unset.try_for_each(|&key| terms.unset(key))?)
     }
 }

@@ -86,6 +86,9 @@ impl Outcome {
                 "It may reach nothing, until it is given --may-reach or a group with rules.".into(),
             );
         }
+        if new.is_exit && edit.old.is_none_or(|old| !old.is_exit) {
+            lines.push("It serves as an exit once its own config has `Forward = nat`.".into());
+        }
         let is_the_client_s = |key: &Key| {
             matches!(key, Key::AllowedIPs | Key::Relay | Key::Groups)
                 || key.to_string().starts_with("Client")

@@ -76,6 +76,7 @@ impl Page {
         }
         self.row("listening port", status.listen_port);
         status.rows().iter().for_each(|(label, value)| self.row(label, value));
+        status.exit_problem().iter().for_each(|it| self.styled(TROUBLE, "  problem", it));
         for (reason, number) in &status.drops {
             self.row("dropped", format_args!("{number} × {reason}{}", advice(*reason, status)));
         }

@@ -19,6 +19,7 @@ pub(super) fn render(name: &str, status: &Status) -> Value {
         "name": name,
         "http_proxy": status.http_proxy.to_string(),
         "identities": identities.collect::<Value>(),
+        "exit_problem": status.exit_problem(),
         "drops": drops.collect::<Map<_, _>>(),
         "host": pqwg_host::report(name).as_ref().map(super::host::json),
         "strangers": strangers.collect::<Value>(),

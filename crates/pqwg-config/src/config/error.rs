@@ -93,6 +93,8 @@ pub enum Cause {
     NotInPeersFile,
     #[error("the first [Peer] must be the server that is followed, with a post-quantum key")]
     NoServer,
+    #[error("exits come from a server's profile, so this needs Follow")]
+    ExitWithoutFollow,
     #[error("this needs a post-quantum PrivateKey or PrivateKeyFile in the config")]
     NoOwnKey,
     #[error(

@@ -39,7 +39,15 @@ impl Config {
 
     pub(super) fn follow(&mut self, held: Option<&Held>) {
         let held = held.filter(|held| Some(*held.pin) == self.interface.follow);
-        let Some(at) = self.followed(held) else { return };
+        let is_split = self.interface.dns_search.iter().any(|domain| domain.starts_with('~'));
+        let keeps_dns = !self.interface.dns.is_empty() && !is_split;
+        if let Some(at) = self.followed(held) {
+            self.take_profile(at, held);
+        }
+        self.take_exit(held, keeps_dns);
+    }
+
+    fn take_profile(&mut self, at: usize, held: Option<&Held>) {
         self.peers[at].is_followed = Some(true);
         set_ways(&mut self.peers[at], held);
         let Some(held) = held else { return self.await_profile(at) };
@@ -58,6 +66,7 @@ impl Config {
         }
         self.take_dns(at, held);
         self.take_routes_and_members(at, held, &keys, &hub);
+        self.offer_exit(at, held);
     }
 
     /// A full tunnel whose profile is missing must not let its traffic out beside it.
@@ -165,7 +174,7 @@ impl Config {
         for member in held.members.iter().filter(|it| sections.get(&*it.id) != Some(&at)) {
             let Some(&key) = keys.get(&*member.id) else { continue };
             let mut peer = as_peer(member, key, hub);
-            limits.insert(*member.id, member.reach());
+            limits.insert(*member.id, self.reach_of(held, member));
             peer.name.take_if(|name| !names.insert(name.clone()));
             peer.allowed_ips.retain(&mut is_given);
             self.interface.firm_routes.extend(member.subnets.iter().map(IpNet::trunc));

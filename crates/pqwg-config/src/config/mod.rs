@@ -6,6 +6,7 @@ mod abridged;
 mod clients;
 mod consent;
 mod error;
+mod exit;
 mod follow;
 mod groups;
 mod host;
@@ -27,6 +28,7 @@ use std::path::{Path, PathBuf};
 
 pub use consent::Consent;
 pub use error::{Cause, Error, Warning};
+pub use exit::ExitChoice;
 pub use groups::GroupConfig;
 pub use host::{Forward, KillSwitch};
 pub(crate) use input::{MAX_FILE, MAX_LINE, open_key_file, read_key_text};
@@ -35,6 +37,7 @@ use parser::{KnownKeys, parse};
 #[doc(hidden)]
 pub use {
     abridged::Abridged,
+    exit::exit_resolvers,
     input::{LineBuffer, LineReader, SecretBuffer, read_key, read_secret_file, read_text},
     line::{Line, Section},
     terms::PeerTerms,
@@ -78,6 +81,8 @@ interface_table!(config_struct InterfaceConfig => Request {
         pub dns_search: Vec<String>,
         /// Those routes of a profile that no local network may take.
         pub firm_routes: Vec<IpNet>,
+        /// While it serves as an exit: its addresses and networks that the server has offered.
+        pub exit_offers: Option<Vec<IpNet>>,
     }
 });
 

@@ -350,6 +350,9 @@ impl<'a> Parser<'a> {
         }
         if self.config.interface.follow.is_some() {
             self.read_profile()?;
+        } else if self.config.interface.use_exit.is_some() {
+            let error = Error::in_file(self.path, Cause::ExitWithoutFollow);
+            return Err(Error { key: Some(Key::UseExit), ..error });
         }
         self.warn_of_missing_private_keys();
         Ok(self.config)

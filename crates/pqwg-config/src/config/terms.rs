@@ -20,6 +20,7 @@ pub struct PeerTerms {
     /// Its allowed IPs but for default routes: the hub's way out must not become everybody's.
     pub prefixes: Vec<IpNet>,
     may_reach: Option<MayReach>,
+    may_reach_routes: bool,
 }
 
 impl Config {
@@ -38,6 +39,7 @@ impl Config {
             dns: peer.client_dns.clone(),
             rate_limit: peer.rate_limit,
             prefixes: prefixes(peer).collect(),
+            may_reach_routes: peer.may_reach_routes,
             // A member is also given routes to the networks behind the others.
             may_reach: policy.may_reach(&peer.may_reach, &peer.groups).map(|rules| {
                 if peer.may_reach_routes && is_member(peer) { rules.and(&sites) } else { rules }
@@ -58,6 +60,14 @@ impl PeerTerms {
     pub fn reach_within(&self, prefixes: &[IpNet]) -> Vec<Reach> {
         let rules = self.may_reach.iter().flat_map(|rules| rules.within(prefixes));
         rules.take(Reach::MAX).collect()
+    }
+
+    /// What it may open through an exit. Empty is nothing. An exit is among a member's `routes`.
+    pub fn exit_reach(&self) -> Vec<Reach> {
+        match self.may_reach.as_ref().filter(|_| !self.may_reach_routes) {
+            Some(it) => it.entries().iter().flat_map(Reach::at_exit).take(Reach::MAX).collect(),
+            None => vec![Reach::INTERNET],
+        }
     }
 
     /// Whether it may open anything in the other's `prefixes`.

@@ -7,6 +7,7 @@ mod held;
 mod text;
 
 use std::net::IpAddr;
+use std::ops::Not;
 
 pub use held::{Held, Proven};
 use pqwg_proto::{Edition, Fingerprint, IpNet, MayReach, Reach};
@@ -29,6 +30,9 @@ pub struct Head {
     pub name: Option<String>,
     /// Its addresses in the tunnel.
     pub addresses: Vec<IpAddr>,
+    /// The networks behind it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subnets: Vec<IpNet>,
     /// What it sends to the server, besides the tunnel's networks.
     pub routes: Vec<IpNet>,
     /// Its `DNS`.
@@ -37,6 +41,9 @@ pub struct Head {
     pub keepalive: Option<u16>,
     /// Whether the server relays for it.
     pub is_member: bool,
+    /// Whether the server offers it as an exit. That takes `Forward` in its own config.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_exit: bool,
     /// The server.
     pub server: Server,
 }
@@ -70,6 +77,12 @@ pub struct Member {
     pub subnets: Vec<IpNet>,
     /// What it may open through the follower. No entry is no limit.
     pub may_reach: Vec<Text<Reach>>,
+    /// Whether the follower may choose it as its exit.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_exit: bool,
+    /// What it may open on the internet, if the follower is an exit. No entry is nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exit_reach: Vec<Text<Reach>>,
     /// When it is cut off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Text<Expires>>,
@@ -81,6 +94,8 @@ pub fn check(head: &Head, members: &[Member]) -> Result<(), Cause> {
     for (len, limit) in [
         (head.addresses.len().max(server.addresses.len()), MAX_ENTRIES),
         (head.dns.len().max(head.routes.len()), MAX_ENTRIES),
+        (head.subnets.len(), MAX_ENTRIES),
+        (members.iter().map(|it| it.exit_reach.len()).max().unwrap_or(0), Reach::MAX),
         (server.ways.len(), 1 + MAX_FALLBACKS),
         (members.len(), MAX_PEERS - 1),
     ] {

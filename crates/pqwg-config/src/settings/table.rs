@@ -25,7 +25,7 @@ pub(crate) use pqwg_proto::{
 
 use super::form::*;
 use crate::config::value;
-pub(crate) use crate::config::{Consent, Forward, KillSwitch, Table};
+pub(crate) use crate::config::{Consent, ExitChoice, Forward, KillSwitch, Table};
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires, Rate};
 pub(crate) use crate::{EndpointSpec, FallbackSpec, Invited, ProxyChoice, PublicEndpoint};
@@ -64,6 +64,10 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         [HttpProxy] http_proxy: One<ProxyChoice> = Form::new("auto|off|URL", str::parse, ProxyChoice::reveal)
             .not_in_json()
             .shown_as("http proxy", ProxyChoice::to_string);
+        /// The member that `UseExit` names.
+        [] exit: Optional<String> = state().shown("exit");
+        /// Why the profile does not let that one be used.
+        [] exit_fault: Optional<String> = state().not_in_json();
     }
     file_only {
         /// The interface's addresses, with host bits.
@@ -103,6 +107,8 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         /// For how many seconds without word from the server it trusts the other members.
         [FollowTimeout] follow_timeout: Optional<u64> =
             Form::new("24h", value::follow_timeout, |seconds| format!("{seconds}s").into());
+        /// The member that carries its traffic to the internet.
+        [UseExit] use_exit: Optional<ExitChoice> = text("FINGERPRINT [NAME]", str::parse);
     }
     reported {
         /// Whether the port was picked at random.
@@ -202,6 +208,8 @@ macro_rules! peer_table { ($then:ident $($input:tt)*) => { $then! { $($input)* P
         [ClientKeepalive] client_keepalive: Optional<u16> = literal("SECONDS|off", value::keepalive);
         /// Where it reaches us, if not at the `PublicEndpoint`.
         [ClientEndpoint] client_endpoint: Optional<PublicEndpoint> = text("HOST[:PORT]", PublicEndpoint::udp);
+        /// Whether the other members may choose it as their way to the internet.
+        [Exit] is_exit: Plain<bool> = BOOLEAN;
         /// The key that replaces its present one, once it has connected.
         [NextPublicKey] next_public_key: Optional<PublicKey> = text("KEY", value::key);
         /// The preshared key that goes with that.

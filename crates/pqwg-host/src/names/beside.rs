@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use pqwg_config::config::exit_resolvers;
 use pqwg_dns::{Family, Question, Reply};
 use socket2::{Domain, Socket, Type};
 
@@ -83,6 +84,7 @@ pub(super) fn local_servers(ours: &[IpAddr], earlier: &[SocketAddr]) -> Vec<Sock
 /// The last resort is a public server in the `DNS` line, which can be reached from outside too.
 pub(super) fn servers(ours: &[IpAddr], earlier: &[SocketAddr]) -> Vec<SocketAddr> {
     let public = ours.iter().filter(|&&ip| !is_private(ip.into()) && !ip.is_loopback());
+    let public = public.filter(|ip| !exit_resolvers(ip.is_ipv6()).contains(ip));
     let public = public.map(|&ip| (ip, PORT).into());
     local_servers(ours, earlier).into_iter().chain(public).take(SERVERS_ASKED).collect()
 }

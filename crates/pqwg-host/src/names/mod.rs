@@ -193,6 +193,8 @@ fn carriers(config: &Config) -> impl Iterator<Item = &PeerConfig> {
         let prefixes: Prefixes = peer.allowed_ips.iter().copied().collect();
         (interface.table == Table::Auto && (prefixes.is_full(false) || prefixes.is_full(true)))
             || servers.iter().any(|&server| prefixes.covers(server))
+            // Even while the exit is gone, since only the server can bring it back.
+            || (interface.use_exit.is_some() && peer.is_followed.is_some())
     };
     // Behind a kill switch, with nobody to carry them, the host has no lookups at all.
     let everyone = interface.kill_switch == KillSwitch::On && !config.peers.iter().any(&carries);

@@ -95,6 +95,9 @@ impl Reach {
     pub const NONE: Self = Self(None);
     /// `any`
     pub const ANY: Self = Self(Some(Rule { target: Target::Anywhere, scope: Scope::Everything }));
+    /// `internet`
+    pub const INTERNET: Self =
+        Self(Some(Rule { target: Target::Internet, scope: Scope::Everything }));
     /// The most entries for one peer.
     #[doc(hidden)]
     pub const MAX: usize = MAX_RULES;
@@ -103,6 +106,16 @@ impl Reach {
     #[doc(hidden)]
     pub fn group(&self) -> Option<GroupName> {
         if let Target::Group(name) = self.0?.target { Some(name) } else { None }
+    }
+
+    /// Its public part, if it is about the whole internet and not some network.
+    #[doc(hidden)]
+    pub fn at_exit(&self) -> Vec<Self> {
+        match self.0.map(|rule| rule.target) {
+            Some(Target::Prefix(prefix)) if prefix.prefix_len() > 0 => Vec::new(),
+            Some(Target::Group(_)) | None => Vec::new(),
+            Some(_) => Self::common(&[*self], &[Self::INTERNET]),
+        }
     }
 
     pub(super) fn check_list(entries: &[Self]) -> Result<(), ReachError> {

@@ -17,6 +17,7 @@ use super::claims::{self, Claims};
 use super::forwarder::{self, Forwarder, PORT, Route};
 use super::resolv_conf::ResolvConf;
 use super::{file, resolvconf, resolved, store};
+use crate::journal::Journal;
 
 /// A file that is half written is of no interest yet.
 const FINISHED: AddWatchFlags = AddWatchFlags::IN_CLOSE_WRITE
@@ -87,7 +88,11 @@ impl Watch {
         self.watch_entry(&store::path(claims::FILE));
         let claims = Claims::read().inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
         let claim = claims.get(&self.device);
-        if claim.is_some() {
+        // An exit's plan has the host's name servers.
+        let journal = Journal::of(&self.device);
+        self.watch_entry(&journal.file());
+        let needs = journal.read_head().ok().flatten().and_then(|it| it.needs);
+        if claim.is_some() || needs.is_some_and(|needs| needs.exit.is_some()) {
             self.watch_host();
             let _ = self.bell.send(&[0]);
         }

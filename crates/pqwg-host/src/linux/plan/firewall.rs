@@ -49,7 +49,7 @@ pub(super) fn then(matches: Vec<String>, rest: &str) -> impl Iterator<Item = Str
     matches.into_iter().map(move |found| format!("{found} {rest}"))
 }
 
-fn ip(ipv6: bool) -> &'static str {
+pub(super) fn ip(ipv6: bool) -> &'static str {
     if ipv6 { "ip6" } else { "ip" }
 }
 

@@ -1,6 +1,7 @@
 //! The wanted state of a Linux host, from an interface's needs and the host's facts. No system calls.
 
 mod exceptions;
+mod exit;
 mod facts;
 mod firewall;
 pub(super) mod forward;
@@ -76,6 +77,7 @@ pub(super) fn plan(needs: &Needs, host: &Facts, stage: Stage) -> Plan {
     let has_device = stage == Stage::Run && host.has_device;
     let is_full = |ipv6| is_ours_to_route && routed.is_full(ipv6);
     let forwards = has_device && needs.forward != Forward::Off;
+    let exit = needs.exit.as_ref().filter(|_| forwards);
 
     let mut items = Vec::new();
     match &policy {
@@ -115,6 +117,7 @@ pub(super) fn plan(needs: &Needs, host: &Facts, stage: Stage) -> Plan {
             chains.extend(displaces.then(|| firewall::marks(needs, host, policy.as_ref())));
             chains.extend(policy.as_ref().map(|policy| firewall::protection(needs, host, policy)));
             chains.extend(forwards.then(|| forward::chains(needs, host)));
+            chains.extend(exit.map(|exit| exit::chains(needs, exit, host)));
             let table = Item::table_name("inet", &needs.name);
             items.extend((!chains.is_empty()).then_some(Item::Firewall { table, chains }));
             let is_filtered = host.filters_paths(STRICT) || host.filters_paths(LOOSE);
@@ -155,6 +158,7 @@ pub(super) fn plan(needs: &Needs, host: &Facts, stage: Stage) -> Plan {
         effect.warnings.extend(no_lookups(needs, host, &policy));
         effect.warnings.extend(policy.warnings);
     }
+    effect.warnings.extend(exit.and_then(|_| exit::no_lookups(needs, host)));
     let numbers = (has_rules || protection != Protection::None).then_some(host.numbers);
     Plan { stage, numbers, effect, items: items.into_iter().collect() }
 }
