@@ -11,6 +11,7 @@ use managers::Manager;
 use site::{HOME, OFFICE, Site};
 
 use crate::lab::{self, eventually};
+use crate::names::look_up;
 
 /// Makes a test of each function for each manager.
 macro_rules! with_each_manager {
@@ -47,6 +48,28 @@ with_each_manager! {
     what_another_program_undoes_comes_back,
     two_tunnels_share_the_resolver,
     the_units_capabilities_are_enough,
+    members_have_names_and_other_lookups_stay_where_they_were,
+}
+
+fn members_have_names_and_other_lookups_stay_where_they_were(site: &Site) {
+    let (client, before) = (&site.client, site.client.sh("cat /etc/resolv.conf"));
+    client.add_to_interface("Domain = vpn.internal");
+    client.edit("wg0", "10.7.0.0/24, fd07::/64", "10.7.0.1, fd07::1");
+    client.sh("pqwg up wg0");
+    for name in ["server", "server.vpn.internal"] {
+        assert_eq!([4, 6].map(|family| look_up(client, family, name)), ["10.7.0.1", "fd07::1"]);
+    }
+    site.assert_home_was_not_asked();
+    if site.manager == Manager::Resolved {
+        eventually("systemd-resolved has it too", || {
+            client.try_sh("resolvectl query server.vpn.internal").stdout.contains("fd07::1")
+        });
+    }
+    assert_eq!([site.look_up("www.example"), site.look_up("wiki")], [HOME; 2]);
+    assert_eq!(client.sh("cat /etc/resolv.conf"), before);
+
+    client.sh("pqwg down wg0");
+    eventually("the name is the local network's again", || site.look_up("server") == HOME);
 }
 
 fn a_listed_server_is_never_passed_over(site: &Site) {

@@ -24,6 +24,7 @@ mod http_proxy;
 mod interop;
 mod joining;
 mod load;
+mod names;
 mod offload;
 mod paths;
 mod peer;

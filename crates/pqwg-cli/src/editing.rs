@@ -102,6 +102,7 @@ impl Editing {
     /// Has the daemon give its followers what the file says now.
     pub(crate) fn publish(&self, config: &Config) -> Result<()> {
         if config.interface.network_key.is_some() && self.server.running.is_some() {
+            Host::reload_names(&self.server.name, config);
             let mut request = Request::default();
             request.publish = true;
             Client::connect(&self.server.name)?.apply(&request)?;

@@ -160,6 +160,7 @@ fn describe(profile: &Held) {
         let what = match consent {
             Consent::FullTunnel => "the traffic to the internet",
             Consent::AllLookups => "all name lookups",
+            Consent::Domain(_) => "a domain for its machines' names",
             _ => "more",
         };
         output::note(format_args!("It asks for {what}; `FollowAllow = {consent}` agrees to that."));

@@ -19,6 +19,7 @@ pub mod files;
 mod history;
 mod http_proxy;
 mod invited;
+pub mod names;
 pub mod profile;
 mod public_endpoint;
 mod rate;

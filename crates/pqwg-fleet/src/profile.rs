@@ -12,7 +12,7 @@ use crate::{own_addresses, roster};
 /// Why such a server signs nothing.
 pub const NOT_WITH_SAVE_CONFIG: &str = "a server with SaveConfig can have no followers, as it would sign what its unprivileged process has put in the config";
 
-/// The head of the profile of `peer`, with no edition yet. `name` and `id` are the server's, and
+/// The head of the profile of `peer`, with no edition or labels yet. `name` and `id` are the server's, and
 /// `resolvers` its own name servers.
 pub fn head(
     config: &Config,
@@ -26,6 +26,8 @@ pub fn head(
         edition: Text(Edition([0; 16])),
         name: peer.name.clone(),
         subnets: subnets(peer, &addresses),
+        label: None,
+        domain: None,
         routes: peer.client_routes.iter().map(IpNet::trunc).collect(),
         dns: name_servers(peer, &addresses, resolvers),
         keepalive: keepalive(peer, &addresses),
@@ -34,6 +36,7 @@ pub fn head(
         addresses: usable(&addresses).map(|it| it.addr()).collect(),
         server: Server {
             name: name.into(),
+            label: None,
             id: Text(id),
             addresses: usable(&config.interface.addresses).collect(),
             ways: ways.into_iter().map(Text).collect(),
@@ -41,12 +44,13 @@ pub fn head(
     }
 }
 
-/// What other members are told of `peer`, but for what it may reach.
+/// What other members are told of `peer`, but for its label and what it may reach.
 pub fn member(config: &Config, peer: &PeerConfig) -> Member {
     let addresses = own_addresses(config, peer);
     Member {
         id: Text(peer.public_key.fingerprint()),
         name: peer.name.clone(),
+        label: None,
         addresses: usable(&addresses).map(|it| it.addr()).collect(),
         subnets: subnets(peer, &addresses),
         may_reach: Vec::new(),
@@ -58,7 +62,9 @@ pub fn member(config: &Config, peer: &PeerConfig) -> Member {
 
 /// The `FollowAllow` of a client whose config the server writes itself.
 pub(crate) fn asks(config: &Config, peer: &PeerConfig, dns: &[String]) -> Vec<Consent> {
-    Consent::needed_for(peer.given_routes(&config.interface).into_iter(), dns)
+    let mut asks = Consent::needed_for(peer.given_routes(&config.interface).into_iter(), dns);
+    asks.extend(config.consent_to_names());
+    asks
 }
 
 /// The hub's way out to the world must not become everybody's.

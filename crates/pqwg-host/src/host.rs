@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::footprint::{Footprint, Item, Notes, Plan, Protection, Stage, Step, Verb, steps};
 use crate::journal::{Journal, Lock};
 use crate::needs::Needs;
-use crate::{Error, system};
+use crate::{Error, hosts_file, system};
 
 /// The sole right to change the host for one interface.
 pub struct Host {
@@ -143,6 +143,12 @@ impl Plan {
             // Lookups that are meant for the tunnel must not return to the local network either.
             // But a setting that outlasts a reboot would leave the host without lookups after it.
             plan.items.extend(self.dns().filter(|item| !item.outlasts_reboot()).cloned());
+        }
+        if stage == Stage::Run && !needs.named_hosts.is_empty() {
+            match hosts_file::obstacle() {
+                Some(warning) => plan.effect.warnings.push(warning),
+                None => _ = plan.items.insert(Item::Names(needs.named_hosts.clone())),
+            }
         }
         Ok(plan)
     }

@@ -1,4 +1,4 @@
-//! What `pqwg up` does to the host: addresses, routes, policy rules, firewall, forwarding and DNS.
+//! What `pqwg up` does to the host: addresses, routes, policy rules, firewall, forwarding, DNS and names.
 //!
 //! ```text
 //! Needs + the host's facts ── plan ──▶ wanted items ─┐
@@ -15,6 +15,7 @@ mod error;
 mod footprint;
 mod forwarding;
 mod host;
+mod hosts_file;
 mod journal;
 mod lifecycle;
 #[cfg(target_os = "linux")]
@@ -26,6 +27,7 @@ mod names;
 mod needs;
 mod prefixes;
 mod report;
+mod system_file;
 mod tool;
 mod wait;
 mod watch;
@@ -54,6 +56,7 @@ pub use watch::watch;
 /// The parsers, for the fuzz targets. Each panics if what it checks does not hold.
 #[cfg(feature = "fuzz")]
 pub mod fuzz {
+    pub use crate::hosts_file::check_any_file as hosts_file;
     pub use crate::journal::check_any_text as journal;
     #[cfg(target_os = "linux")]
     pub use crate::linux::dns::{
@@ -61,11 +64,11 @@ pub mod fuzz {
     };
 }
 
-/// Gives /etc/resolv.conf back if it still names the servers of an interface that a reboot has ended.
+/// Takes out of /etc/resolv.conf and /etc/hosts what an interface has left there that a reboot has ended.
 pub fn recover_dns() -> Result<(), Error> {
     #[cfg(target_os = "linux")]
     linux::dns::recover()?;
-    Ok(())
+    hosts_file::recover()
 }
 
 fn unix_time() -> u64 {
@@ -85,5 +88,5 @@ pub fn before_exit(name: &str) -> Result<(), Error> {
     {
         host.recover()?;
     }
-    Ok(())
+    hosts_file::recover()
 }

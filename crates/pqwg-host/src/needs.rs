@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use pqwg_config::config::{Config, Forward, InterfaceConfig, KillSwitch, Table};
+use pqwg_config::names::NamedHost;
 use serde::{Deserialize, Serialize};
 
 use crate::footprint::{Dns, DnsManager, Item};
@@ -25,12 +26,15 @@ pub(crate) struct Needs {
     #[serde(skip)]
     pub(crate) prefixes: Prefixes,
     /// The routes from a profile, but for those that stand for the internet.
+    #[serde(default)]
     pub(crate) firm_routes: Vec<IpNet>,
     pub(crate) table: Table,
     pub(crate) fwmark: Option<u32>,
     pub(crate) mtu: Option<u32>,
     pub(crate) dns_servers: Vec<IpAddr>,
     pub(crate) dns_search: Vec<String>,
+    #[serde(skip)]
+    pub(crate) named_hosts: Vec<NamedHost>,
     pub(crate) kill_switch: KillSwitch,
     pub(crate) allowed: Vec<IpNet>,
     pub(crate) forward: Forward,
@@ -88,6 +92,7 @@ impl Needs {
             mtu: interface.mtu.map(u32::from),
             dns_servers: interface.dns.clone(),
             dns_search: interface.dns_search.clone(),
+            named_hosts: config.named_hosts(name),
             kill_switch: interface.kill_switch,
             allowed: interface.kill_switch_allow.iter().map(IpNet::trunc).collect(),
             forward: interface.forward.unwrap_or_default(),

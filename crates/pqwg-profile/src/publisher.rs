@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use pqwg_config::config::{Config, PeerTerms};
+use pqwg_config::names::Labels;
 use pqwg_config::profile::{Head, Member, Text};
 use pqwg_fleet::{keys, profile, roster};
 use pqwg_proto::{Edition, Fingerprint, MAX_ANSWER, NetworkSigner, Protocol, PublicKey, hash};
@@ -41,18 +42,29 @@ impl Publisher {
         let signer = signer.ok_or("it has no NetworkKey; `pqwg pin` makes one")?;
         let mut this =
             Self { signer, own_keys: Vec::new(), heads: HashMap::new(), members: Vec::new() };
-        for (peer, terms) in config.peers.iter().zip(config.terms()) {
+        let labels = config.labels(name);
+        for (at, (peer, terms)) in config.peers.iter().zip(config.terms()).enumerate() {
             let (id, protocol) = (peer.public_key.fingerprint(), peer.public_key.protocol());
             if peer.is_dropped || !protocol.is_post_quantum() || !is_running(id) {
                 continue;
             }
             let server =
                 (name, this.own_id(config, protocol).ok_or("its config has no PrivateKey")?);
-            this.heads.insert(id, profile::head(config, peer, server, resolvers));
+            let mut head = profile::head(config, peer, server, resolvers);
+            if let Some(Labels { domain, server, peers }) = &labels {
+                (head.label, head.server.label) = (peers[at].clone(), server.clone());
+                head.domain = Some(Text(domain.clone()));
+            }
+            let label = head.label.clone();
+            this.heads.insert(id, head);
             if roster::is_member(peer) {
                 let (member, key) = (profile::member(config, peer), peer.public_key.clone());
                 let exit_reach = terms.exit_reach().into_iter().map(Text).collect();
-                this.members.push(Listed { member: Member { exit_reach, ..member }, key, terms });
+                this.members.push(Listed {
+                    member: Member { label, exit_reach, ..member },
+                    key,
+                    terms,
+                });
             }
         }
         this.members.sort_unstable_by_key(|listed| *listed.member.id);

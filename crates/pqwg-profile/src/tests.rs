@@ -46,8 +46,9 @@ fn server_with(interface: &str, peers: &[(u16, &str)]) -> Publisher {
     }
     for (number, lines) in peers {
         let ([high, low], key) = (number.to_be_bytes(), public(*number));
+        let name = if lines.contains("Name") { String::new() } else { format!("Name = p{number}") };
         text += &format!(
-            "[Peer]\nName = p{number}\nPublicKey = {key}\nAllowedIPs = 10.7.{high}.{low}\n{lines}\n"
+            "[Peer]\n{name}\nPublicKey = {key}\nAllowedIPs = 10.7.{high}.{low}\n{lines}\n"
         );
     }
     Publisher::new("hub", &Config::parse(text, "hub.conf").unwrap(), |_| true, &[]).unwrap()
@@ -557,5 +558,39 @@ fn a_chosen_exit_has_the_internet_or_nobody_does() {
         assert!(join(config.routed(), " ").ends_with("0.0.0.0/0 ::/0"));
         assert_eq!(join(&config.interface.dns, " "), "192.0.2.53 192.0.2.54");
         assert!(config.interface.dns_search.iter().all(|it| it == "lab.example"));
+    }
+}
+
+fn host_names(config: &Config) -> String {
+    join(config.named_hosts("").iter().map(|host| &host.name), " ")
+}
+
+#[test]
+fn a_label_means_the_same_to_a_follower_that_does_not_see_its_namesake() {
+    let peers = [(4, "Name = NAS"), (ALICE, MEMBER), (BOB, "Relay = true\nName = nas")];
+    assert_eq!(
+        host_names(&merged(&own("", ""), &peers)),
+        "hub.hub.internal p2.hub.internal ip-10-7-0-3-nas.hub.internal"
+    );
+}
+
+#[test]
+fn a_follower_takes_no_unsafe_label_and_no_public_domain_unasked() {
+    let mut held = held_from(&server_with("Domain = example.com", &[(ALICE, "")]));
+    assert_eq!(join(held.asks(), " "), "example.com");
+    for (lines, names) in [
+        ("", ""),
+        ("FollowAllow = full-tunnel, all-lookups, www.example.com", ""),
+        ("FollowAllow = example.com", "hub.example.com p2.example.com"),
+        ("Domain = work.internal", "hub.work.internal p2.work.internal"),
+        ("Domain = off\nFollowAllow = example.com", ""),
+    ] {
+        assert_eq!(host_names(&own(lines, "").following(Some(&held))), names, "{lines}");
+    }
+    for label in ["localhost", "wpad", "a example.org", "a\n", "example.org", "", "16909060", "hub"]
+    {
+        held.head.label = Some(label.into());
+        let config = own("FollowAllow = example.com", "").following(Some(&held));
+        assert_eq!(host_names(&config), "hub.example.com", "{label}");
     }
 }

@@ -1,4 +1,4 @@
-//! Looks names up at the config's DNS servers, through the tunnel. This host's resolver never hears of them.
+//! Looks names up among the members, and then at the config's DNS servers through the tunnel. This host's resolver never hears of them.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pqwg_config::config::Config;
+use pqwg_config::names::NamedHost;
 use pqwg_dns::{Failure, Family, Question, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -27,6 +28,7 @@ type Found = Result<Vec<IpAddr>, Refusal>;
 
 /// What the config says of names. A new profile replaces it.
 pub(crate) struct Lookups {
+    members: Vec<NamedHost>,
     servers: Vec<IpAddr>,
     search: Vec<String>,
 }
@@ -34,7 +36,11 @@ pub(crate) struct Lookups {
 impl Lookups {
     pub(crate) fn of(config: &Config) -> Arc<Self> {
         let interface = &config.interface;
-        Arc::new(Self { servers: interface.dns.clone(), search: interface.dns_search.clone() })
+        Arc::new(Self {
+            members: config.named_hosts("proxy"),
+            servers: interface.dns.clone(),
+            search: interface.dns_search.clone(),
+        })
     }
 }
 
@@ -42,6 +48,9 @@ impl Dialer {
     /// The name's addresses, from each family in turn.
     pub(crate) async fn look_up(&self, name: &str) -> Found {
         let lookups = self.lookups.read().clone();
+        if let Some(member) = lookups.members.iter().find(|member| member.is_called(name)) {
+            return Ok(member.addresses.clone());
+        }
         let searched = lookups.search.iter().filter(|_| !name.ends_with('.'));
         // A domain behind a tilde only says which names belong to these servers.
         let searched = searched.filter(|domain| !domain.starts_with('~'));

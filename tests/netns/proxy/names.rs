@@ -100,3 +100,28 @@ fn the_daemon_asks_the_next_server_or_names_the_cause() {
         }
     });
 }
+
+#[test]
+fn a_proxy_that_follows_knows_the_members_by_name_with_no_name_server() {
+    lab::run(&NEEDS, || {
+        let Tunnel { server, client, .. } = &Tunnel::default();
+        server.sh("pqwg init vpn --endpoint 192.0.2.1 --address 10.7.0.1/24; pqwg up vpn");
+        client.write("/run/job.conf", server.sh("pqwg peer add vpn job --mesh"));
+        serve_web(server, b"hello".into());
+        let _proxy = client.spawn("exec pqwg proxy /run/job.conf --http 3128");
+        eventually("it listens", || !client.sh("ss -Hlnt sport 3128").is_empty());
+        let is_served = |name: &str| {
+            let mut stream = connect(client, "127.0.0.1:3128");
+            write!(stream, "GET http://{name}/ HTTP/1.0\r\n\r\n").unwrap();
+            read_all(&stream).ends_with(b"hello")
+        };
+        eventually("it has its profile", || is_served("vpn"));
+        assert!(is_served("VPN.vpn.internal.") && !is_served("vpn.") && !is_served("nas"));
+
+        server.edit("vpn", "[Interface]\n", "[Interface]\nDomain = office.internal\n");
+        server.sh("pqwg reload vpn");
+        eventually("it has the new domain", || is_served("vpn.office.internal"));
+        assert!(!is_served("vpn.vpn.internal"));
+        assert_eq!(client.read("/etc/hosts"), "127.0.0.1 localhost\n");
+    });
+}

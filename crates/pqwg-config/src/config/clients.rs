@@ -16,6 +16,25 @@ impl Config {
 }
 
 impl PeerConfig {
+    /// Its own addresses. Where `ClientAddress` does not say, or an edit of `AllowedIPs` has left
+    /// that behind, they are its single allowed IPs within the server's subnets, or else all the single ones.
+    pub fn own_addresses(&self, server: &InterfaceConfig) -> Vec<IpNet> {
+        self.recorded_addresses().unwrap_or_else(|| {
+            let hosts = self.allowed_ips.iter().filter(|it| it.prefix_len() == it.max_prefix_len());
+            let is_inside = |host: &IpNet| server.addresses.iter().any(|it| it.contains(host));
+            let (inside, outside): (Vec<_>, _) = hosts.copied().partition(is_inside);
+            if inside.is_empty() { outside } else { inside }
+        })
+    }
+
+    /// `ClientAddress`, if it holds.
+    pub fn recorded_addresses(&self) -> Option<Vec<IpNet>> {
+        let is_allowed = |address| self.allowed_ips.iter().any(|prefix| prefix.contains(address));
+        let holds =
+            !self.client_addresses.is_empty() && self.client_addresses.iter().all(is_allowed);
+        holds.then(|| self.client_addresses.iter().copied().map(IpNet::from).collect())
+    }
+
     /// What its own config sends to this server: the tunnel's networks, and `ClientRoutes`.
     pub fn given_routes(&self, server: &InterfaceConfig) -> Vec<IpNet> {
         let all = server.addresses.iter().chain(&self.client_routes).map(IpNet::trunc);

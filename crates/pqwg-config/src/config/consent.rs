@@ -10,6 +10,7 @@ use pqwg_proto::IpNet;
 
 use super::Cause;
 use super::peers_file::is_private;
+use crate::names::Domain;
 
 /// What a profile may do only where the follower's own config agrees.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub enum Consent {
     FullTunnel,
     /// Send all lookups to its name servers.
     AllLookups,
+    /// Give its machines names in this domain, which is outside `.internal`.
+    Domain(Domain),
 }
 
 impl Consent {
@@ -64,7 +67,8 @@ impl FromStr for Consent {
         match &*text.to_ascii_lowercase() {
             "full-tunnel" => Ok(Self::FullTunnel),
             "all-lookups" => Ok(Self::AllLookups),
-            _ => Err(Cause::Expected("full-tunnel or all-lookups")),
+            domain if domain.contains('.') => domain.parse().map(Self::Domain),
+            _ => Err(Cause::Expected("full-tunnel, all-lookups or a domain")),
         }
     }
 }
@@ -74,6 +78,7 @@ impl fmt::Display for Consent {
         f.write_str(match self {
             Self::FullTunnel => "full-tunnel",
             Self::AllLookups => "all-lookups",
+            Self::Domain(domain) => return domain.fmt(f),
         })
     }
 }

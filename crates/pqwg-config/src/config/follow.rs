@@ -7,6 +7,7 @@ use pqwg_proto::{Fingerprint, IpNet, PublicKey};
 
 use super::value::{self, DnsEntry};
 use super::{Config, Consent, PeerConfig, Warning, consent, peers_file};
+use crate::names::DomainChoice;
 use crate::profile::{Held, Member};
 use crate::{FallbackSpec, MAX_FALLBACKS};
 
@@ -65,6 +66,7 @@ impl Config {
             self.interface.addresses = head.addresses.iter().map(|&it| it.into()).collect();
         }
         self.take_dns(at, held);
+        self.take_names(at, held);
         self.take_routes_and_members(at, held, &keys, &hub);
         self.offer_exit(at, held);
     }
@@ -116,6 +118,18 @@ impl Config {
                 DnsEntry::Server(server) => self.interface.dns.push(server),
                 DnsEntry::Search(domain) => self.interface.dns_search.push(domain),
             }
+        }
+    }
+
+    fn take_names(&mut self, at: usize, held: &Held) {
+        self.interface.told_labels = held.labels();
+        let Some(domain) = held.head.domain.as_ref().filter(|_| self.interface.domain.is_none())
+        else {
+            return;
+        };
+        match domain.consent().filter(|consent| !self.agrees_to(at, consent)) {
+            Some(consent) => self.leave_out(at, &consent, &format!("for names in {}", domain.0)),
+            None => self.interface.domain = Some(DomainChoice::Named(domain.0.clone())),
         }
     }
 
@@ -196,7 +210,9 @@ impl Config {
 impl Held {
     /// What it asks that takes an entry in `FollowAllow`.
     pub fn asks(&self) -> Vec<Consent> {
-        Consent::needed_for(self.routed(), &self.head.dns)
+        let mut asks = Consent::needed_for(self.routed(), &self.head.dns);
+        asks.extend(self.head.domain.as_ref().and_then(|domain| domain.consent()));
+        asks
     }
 
     /// What it sends to the server.

@@ -83,6 +83,8 @@ interface_table!(config_struct InterfaceConfig => Request {
         pub firm_routes: Vec<IpNet>,
         /// While it serves as an exit: its addresses and networks that the server has offered.
         pub exit_offers: Option<Vec<IpNet>>,
+        /// The labels in a profile, each with its addresses. [`Config::named_hosts`] checks them.
+        pub told_labels: Vec<(String, Vec<IpAddr>)>,
     }
 });
 

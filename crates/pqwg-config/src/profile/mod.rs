@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use text::Text;
 
 use crate::config::{Cause, value};
+use crate::names::Domain;
 use crate::{Expires, FallbackSpec, MAX_FALLBACKS, MAX_PEERS};
 
 /// As many as one list of a config may have.
@@ -28,6 +29,10 @@ pub struct Head {
     pub edition: Text<Edition>,
     /// What the server calls it.
     pub name: Option<String>,
+    /// The first part of its host name.
+    pub label: Option<String>,
+    /// The rest of that, and of every other machine's.
+    pub domain: Option<Text<Domain>>,
     /// Its addresses in the tunnel.
     pub addresses: Vec<IpAddr>,
     /// The networks behind it.
@@ -54,6 +59,8 @@ pub struct Head {
 pub struct Server {
     /// Its interface's name.
     pub name: String,
+    /// The first part of its host name.
+    pub label: Option<String>,
     /// Its key, in the follower's suite.
     pub id: Text<Fingerprint>,
     /// Its addresses in the tunnel, with the lengths of the tunnel's networks.
@@ -70,6 +77,8 @@ pub struct Member {
     pub id: Text<Fingerprint>,
     /// What the server calls it.
     pub name: Option<String>,
+    /// The first part of its host name.
+    pub label: Option<String>,
     /// Its addresses in the tunnel.
     pub addresses: Vec<IpAddr>,
     /// The networks behind it.

@@ -26,6 +26,7 @@ pub(crate) use pqwg_proto::{
 use super::form::*;
 use crate::config::value;
 pub(crate) use crate::config::{Consent, ExitChoice, Forward, KillSwitch, Table};
+pub(crate) use crate::names::DomainChoice;
 use crate::words::span;
 pub(crate) use crate::{CipherChoice, Expires, Rate};
 pub(crate) use crate::{EndpointSpec, FallbackSpec, Invited, ProxyChoice, PublicEndpoint};
@@ -96,6 +97,8 @@ macro_rules! interface_table { ($then:ident $($input:tt)*) => { $then! { $($inpu
         [User] user: Optional<String> = text("USER", value::user);
         /// A file of more peers, which `Config::peers` includes.
         [PeersFile] peers_file: Optional<PathBuf> = PATH;
+        /// The domain of the members' names.
+        [Domain] domain: Optional<DomainChoice> = text("DOMAIN|off", str::parse);
         /// Where clients connect, and their fallbacks in order.
         [PublicEndpoint] public_endpoint: List<PublicEndpoint> = text("HOST[:PORT]|URL", str::parse);
         /// What a server signs profiles with.

@@ -14,16 +14,9 @@ use crate::{Result, Server, Terms};
 
 const MAX_OVERLAP_WARNINGS: usize = 10;
 
-/// A peer's own addresses. Where `ClientAddress` does not say, they are its single allowed IPs
-/// within the server's subnets, or else all the single ones.
+/// [`PeerConfig::own_addresses`].
 pub fn own_addresses(server: &Config, peer: &PeerConfig) -> Vec<IpNet> {
-    if let Some(recorded) = recorded(peer) {
-        return recorded;
-    }
-    let hosts = peer.allowed_ips.iter().copied().filter(is_host);
-    let is_inside = |host: &IpNet| server.interface.addresses.iter().any(|it| it.contains(host));
-    let (inside, outside): (Vec<_>, _) = hosts.partition(is_inside);
-    if inside.is_empty() { outside } else { inside }
+    peer.own_addresses(&server.interface)
 }
 
 /// The first or last address, which only a point-to-point subnet may use.
@@ -44,7 +37,7 @@ pub(crate) fn certain(server: &Config, peer: &PeerConfig) -> Result<Vec<IpNet>> 
     if own.is_empty() {
         refuse!("the peer's AllowedIPs name no single address; give it an --address");
     }
-    if recorded(peer).is_none() && !(is_clear(true) && is_clear(false)) {
+    if peer.recorded_addresses().is_none() && !(is_clear(true) && is_clear(false)) {
         refuse!(
             "which of its AllowedIPs are the peer's own addresses? Say so with \
              `pqwg peer set NAME PEER ClientAddress=ADDRESS,...`"
@@ -163,13 +156,6 @@ fn check_route(server: &Server, peer: &PeerConfig, prefix: &IpNet) -> Result<()>
          table's number under [Interface], and choose that traffic with `ip rule`",
         peer.label()
     )
-}
-
-/// `ClientAddress`, unless an edit of `AllowedIPs` has left it behind.
-fn recorded(peer: &PeerConfig) -> Option<Vec<IpNet>> {
-    let is_allowed = |address| peer.allowed_ips.iter().any(|prefix| prefix.contains(address));
-    let holds = !peer.client_addresses.is_empty() && peer.client_addresses.iter().all(is_allowed);
-    holds.then(|| peer.client_addresses.iter().copied().map(IpNet::from).collect())
 }
 
 fn is_host(prefix: &IpNet) -> bool {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use pqwg_config::names::NamedHost;
 use serde::{Deserialize, Serialize};
 
 /// The routing table that every host has.
@@ -60,6 +61,8 @@ pub(crate) enum Item {
     Rule(Rule),
     Sysctl(Sysctl),
     Gate(Gate),
+    /// Lines of /etc/hosts.
+    Names(Vec<NamedHost>),
     Dns(Dns),
 }
 
@@ -176,9 +179,12 @@ impl Item {
         matches!(self, Self::Dns(Dns { manager: DnsManager::Networksetup, .. }))
     }
 
-    /// Whether there can be as many of its kind as there are prefixes.
+    /// Whether those of its kind grow with the prefixes or the peers.
     pub(crate) fn is_numerous(&self) -> bool {
-        matches!(self, Self::Route { .. } | Self::Steer { .. } | Self::Unreachable { .. })
+        matches!(
+            self,
+            Self::Route { .. } | Self::Steer { .. } | Self::Unreachable { .. } | Self::Names(_)
+        )
     }
 
     /// Its kind, for a message.
@@ -191,6 +197,7 @@ impl Item {
             Self::Throw { .. } | Self::Route { .. } | Self::Steer { .. } => "routes",
             Self::Rule(_) => "policy rules",
             Self::Sysctl(_) => "sysctls",
+            Self::Names(_) => "names",
             Self::Dns(_) => "DNS settings",
         }
     }

@@ -72,7 +72,7 @@ fn is_beneath_routes(item: &Item) -> bool {
 /// Whether adding `new` overwrites `old`, leaving no gap between the two.
 fn replaces(new: &Item, old: &Item) -> bool {
     match (new, old) {
-        (Item::DeviceUp { .. }, Item::DeviceUp { .. }) => true,
+        (Item::DeviceUp { .. }, Item::DeviceUp { .. }) | (Item::Names(_), Item::Names(_)) => true,
         (Item::Dns(new), Item::Dns(old)) => new.manager == old.manager,
         (Item::Firewall { table: new, .. }, Item::Firewall { table: old, .. }) => new == old,
         _ => false,

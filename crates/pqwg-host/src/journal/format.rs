@@ -1,4 +1,4 @@
-//! The journal's format: a line with the version, and two lines of JSON.
+//! The journal's format: a line with the version, two lines of JSON, and a third if there are names.
 //!
 //! The second has what can be a million entries long, so that most readers can stop before it.
 
@@ -31,7 +31,7 @@ impl Fault {
 /// How much of a journal to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Part {
-    /// All but the prefixes and their routes.
+    /// All but the prefixes, their routes and the names.
     Head,
     Whole,
 }
@@ -44,7 +44,9 @@ pub(super) fn encode(footprint: &Footprint) -> serde_json::Result<String> {
     let head =
         serde_json::to_string(&Footprint { needs: needs.clone(), plan, notes: notes.clone() })?;
     let tail = serde_json::to_string(&(needs.as_ref().map(|needs| &needs.prefixes), routes))?;
-    Ok(format!("{MAGIC}{VERSION}\n{head}\n{tail}\n"))
+    let names = needs.as_ref().map(|needs| &needs.named_hosts).filter(|it| !it.is_empty());
+    let names = names.map(serde_json::to_string).transpose()?.map(|line| line + "\n");
+    Ok(format!("{MAGIC}{VERSION}\n{head}\n{tail}\n{}", names.unwrap_or_default()))
 }
 
 pub(super) fn decode(
@@ -66,6 +68,9 @@ pub(super) fn decode(
         footprint.plan.items.append(&mut routes.into_iter().collect());
         if let Some((needs, prefixes)) = footprint.needs.as_mut().zip(prefixes) {
             needs.prefixes = prefixes.iter().collect();
+        }
+        if let Some((needs, line)) = footprint.needs.as_mut().zip(lines.next()) {
+            needs.named_hosts = serde_json::from_str(&line).map_err(|_| Fault::Line(4))?;
         }
     }
     Ok(footprint)

@@ -70,6 +70,19 @@ fn everything() -> Footprint {
 }
 
 #[test]
+fn names_are_kept_and_stay_out_of_the_head() {
+    let (_folder, journal) = journal();
+    let needs = needs("Address = 10.0.0.1/24\nDomain = a.b", "Name = nas\nAllowedIPs = 10.0.0.2");
+    let mut footprint = Footprint::default();
+    footprint.plan.items.insert(Item::Names(needs.named_hosts.clone()));
+    footprint.needs = Some(needs);
+    journal.write(&footprint).unwrap();
+    assert!(format!("{footprint:?}").contains("nas.a.b"));
+    assert!(!format!("{:?}", journal.read_head()).contains("nas.a.b"));
+    assert_eq!(journal.read().unwrap(), Some(footprint));
+}
+
+#[test]
 fn a_footprint_is_written_as_version_2_and_read_back() {
     let (_folder, journal) = journal();
     assert_eq!(journal.read().unwrap(), None);

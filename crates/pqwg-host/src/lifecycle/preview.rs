@@ -5,6 +5,8 @@ use std::path::Path;
 
 use pqwg_config::change::{Difference, State};
 use pqwg_config::config::{Config, Forward};
+use pqwg_config::names::NamedHost;
+use pqwg_config::words::join;
 use pqwg_config::{Mode, Status};
 use pqwg_control::{Client, ClientError};
 
@@ -72,6 +74,11 @@ fn words(needs: Option<&Needs>, plan: &Plan) -> BTreeSet<String> {
         Item::Route { table, prefix } if is_usual(*table) => vec![format!("route {prefix}")],
         Item::Steer { prefix, .. } => vec![format!("route {prefix}")],
         Item::Route { table, prefix } => vec![format!("route {prefix} in table {table}")],
+        Item::Names(hosts) => {
+            let line =
+                |it: &NamedHost| format!("name {} for {}", it.name, join(&it.addresses, ", "));
+            hosts.iter().map(line).collect()
+        }
         Item::Dns(dns) => {
             let servers = dns.servers.iter().map(|server| format!("name server {server}"));
             servers.chain(dns.search.iter().map(|it| format!("search domain {it}"))).collect()

@@ -9,7 +9,7 @@ use pqwg_edit::Baseline;
 
 use super::{Wish, automatic_mark, has_key, request, require_key};
 use crate::footprint::{Plan, Stage};
-use crate::needs::hooks_digest;
+use crate::needs::{Needs, hooks_digest};
 use crate::{Error, Host, names};
 
 pub(super) const HOOKS_CHANGED: &str = "a change to PreUp or PostUp needs down and up";
@@ -69,6 +69,22 @@ impl Host {
             Some(_) => error.within("the peer has its new settings"),
             None => error,
         })
+    }
+
+    /// Makes the members' names match `config`, after an edit that needs no reload. A failure is
+    /// only logged, as the edit stands.
+    pub fn reload_names(name: &str, config: &Config) {
+        let named_hosts = config.named_hosts(name);
+        let reload = |mut host: Self| {
+            let needs = host.needs().filter(|it| host.is_set_up() && it.named_hosts != named_hosts);
+            let Some(needs) = needs.cloned() else { return Ok(()) };
+            host.converge(Needs { named_hosts, ..needs }, Stage::Run)
+        };
+        if crate::config_path(name).is_some()
+            && let Err(error) = Self::lock(name).and_then(reload)
+        {
+            log::warn!("the members' names stay as they were until a reload: {error}");
+        }
     }
 
     /// After `SaveConfig` has written `config`: what it wrote must not pass for something typed.

@@ -11,7 +11,7 @@ use super::{dns, gates, nft, sysctl};
 use crate::error::Doing;
 use crate::footprint::{Gate, Item, Step, Verb, Wall};
 use crate::journal::Journal;
-use crate::{Error, tool};
+use crate::{Error, hosts_file, tool};
 
 pub(crate) fn apply(name: &str, Step { verb, items }: &Step<'_>) -> Result<(), Error> {
     let (verb, doing) = (*verb, if *verb == Verb::Add { "add" } else { "remove" });
@@ -59,6 +59,7 @@ pub(crate) fn apply(name: &str, Step { verb, items }: &Step<'_>) -> Result<(), E
             _ => Ok(()),
         },
         (Item::Gate(gate), _) => gates::change(verb, name, gate),
+        (Item::Names(hosts), _) => hosts_file::change(verb, name, hosts),
         (Item::Dns(dns), _) => dns::change(verb, name, dns),
         (Item::Sysctl(setting), _) => sysctl::change(verb, setting),
         (Item::DeviceUp { mtu }, Verb::Add) => {
@@ -116,6 +117,7 @@ pub(crate) fn lost<'a>(
                 sysctl::read(&setting.key).is_none_or(|it| it == setting.value)
             }
             Item::Gate(gate) => gates::is_open(name, gate),
+            Item::Names(hosts) => hosts_file::is_in_force(name, hosts),
             Item::Dns(wanted) => dns::is_in_force(name, wanted),
             _ => Route::of(item, device).is_none_or(|route| routes.contains(&route)),
         });

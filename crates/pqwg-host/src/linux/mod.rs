@@ -18,7 +18,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 pub(crate) use apply::{apply, lost};
-pub(crate) use dns::{name_servers, search_domains};
+pub(crate) use dns::{is_mount_point, is_of_another_network, name_servers, search_domains};
 pub(crate) use events::Events;
 pub(crate) use forwarding::{has_refused_to_forward, is_forwarding};
 pub use netlink::Netlink;

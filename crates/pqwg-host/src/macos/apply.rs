@@ -9,7 +9,7 @@ use super::table::{Route, destination};
 use super::{ask, device, dns, routes, split_dns};
 use crate::footprint::{DnsManager, Item, Step, Verb};
 use crate::needs::is_single;
-use crate::{Error, tool};
+use crate::{Error, hosts_file, tool};
 
 /// The routes that stand in each other's way: one to a prefix.
 type Table = BTreeMap<IpNet, Route>;
@@ -25,6 +25,7 @@ pub(crate) fn apply(name: &str, Step { verb, items }: &Step<'_>) -> Result<(), E
         Item::Dns(wanted) if wanted.manager == DnsManager::Scutil => {
             split_dns::change(verb, name, wanted)
         }
+        Item::Names(hosts) => hosts_file::change(verb, name, hosts),
         Item::Dns(wanted) => dns::change(verb, name, wanted),
         _ => {
             commands(verb, item, device.as_deref(), &table).iter().try_for_each(|it| run(name, it))
@@ -46,6 +47,7 @@ pub(crate) fn lost<'a>(
         Item::Dns(wanted) if wanted.manager == DnsManager::Scutil => {
             split_dns::is_in_force(name, wanted)
         }
+        Item::Names(hosts) => hosts_file::is_in_force(name, hosts),
         Item::Dns(wanted) => dns::is_in_force(wanted),
         _ => destination(item).is_none_or(|prefix| {
             table.get(&prefix).is_some_and(|route| route.is(item, device.as_deref()))

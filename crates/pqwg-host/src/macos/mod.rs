@@ -164,6 +164,16 @@ pub(crate) fn is_forwarding(_name: &str, ipv6: bool) -> bool {
     ask("sysctl", &["-n", switch]).is_ok_and(|value| value.trim() != "0")
 }
 
+/// Only folders are mounted here.
+pub(crate) fn is_mount_point(_file: &std::path::Path) -> bool {
+    false
+}
+
+/// There are no network namespaces.
+pub(crate) fn is_of_another_network(_file: &std::path::Path) -> bool {
+    false
+}
+
 /// We know of no count that tells.
 pub(crate) fn has_refused_to_forward(_name: &str, _ipv6: bool) -> bool {
     false

@@ -301,6 +301,7 @@ impl Work {
         if !changes.is_empty() {
             request.peers = changes;
             Client::connect(&self.place.name)?.apply(&request)?;
+            Host::reload_names(&self.place.name, &config);
         }
         if config.interface.save_config {
             Host::lock(&self.place.name)?.note_saved(&config)?;

@@ -1,9 +1,8 @@
 //! Reading, covering and uncovering /etc/resolv.conf.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
@@ -12,6 +11,7 @@ use super::namespace;
 use super::resolv_conf::{Entry, ResolvConf, Resolver};
 use crate::Error;
 use crate::error::Doing;
+use crate::system_file::{missing_is, overwrite, write_draft};
 
 pub(super) const PATH: &str = "/etc/resolv.conf";
 const FOLDER: &str = "/etc";
@@ -113,43 +113,12 @@ fn read() -> io::Result<Entry> {
 fn replace(present: &Entry, wanted: &Entry) -> io::Result<()> {
     missing_is((), fs::remove_file(DRAFT))?;
     match wanted {
-        Entry::File(text) => write_draft(text).inspect_err(|_| drop(fs::remove_file(DRAFT)))?,
+        Entry::File(text) => write_draft(DRAFT.as_ref(), PATH.as_ref(), text)
+            .inspect_err(|_| drop(fs::remove_file(DRAFT)))?,
         Entry::Link(target) => symlink(target, DRAFT)?,
         Entry::Nothing => return fs::remove_file(PATH),
     }
     // The disk may have taken a while, and what was written meanwhile must not be lost.
     let renamed = if read()? == *present { fs::rename(DRAFT, PATH) } else { Ok(()) };
     renamed.and(missing_is((), fs::remove_file(DRAFT)))
-}
-
-fn write_draft(text: &[u8]) -> io::Result<()> {
-    let mut draft = File::create_new(DRAFT)?;
-    let old = fs::symlink_metadata(PATH).ok().filter(fs::Metadata::is_file);
-    draft.set_permissions(Permissions::from_mode(old.as_ref().map_or(0o644, MetadataExt::mode)))?;
-    if let Some(old) = old {
-        // The daemon may not give a file away, and the servers matter more than the owner.
-        let _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
-    }
-    draft.write_all(text)?;
-    draft.sync_all()
-}
-
-/// A mount point cannot be renamed over. It is never cut short meanwhile: libc would ask 127.0.0.1,
-/// and a crash would lose the host's own lines. Its size changes only by blank lines.
-fn overwrite(path: &Path, text: &[u8]) -> io::Result<()> {
-    let file = File::options().write(true).open(path)?;
-    let (old, new) = (file.metadata()?.len(), text.len() as u64);
-    let blank = |lines: u64| vec![b'\n'; lines as usize];
-    file.write_all_at(&blank(new.saturating_sub(old)), old)?;
-    file.sync_data()?;
-    file.write_all_at(&[text, &blank(old.saturating_sub(new))].concat(), 0)?;
-    file.sync_data()?;
-    file.set_len(new)
-}
-
-fn missing_is<T>(default: T, result: io::Result<T>) -> io::Result<T> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(default),
-        result => result,
-    }
 }

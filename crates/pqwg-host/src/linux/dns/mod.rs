@@ -22,6 +22,7 @@ use std::fs;
 use std::net::SocketAddr;
 
 use claims::{Claim, Claims};
+pub(crate) use namespace::{is_mount_point, is_shared as is_of_another_network};
 #[cfg(feature = "fuzz")]
 pub use question::check_any_question;
 use resolv_conf::ResolvConf;

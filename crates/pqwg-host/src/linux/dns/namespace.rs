@@ -16,12 +16,12 @@ struct Mount<'a> {
     point: &'a Path,
 }
 
-pub(super) fn is_mount_point(path: &Path) -> bool {
+pub(crate) fn is_mount_point(path: &Path) -> bool {
     mounts(&table_of(Path::new("/proc/self"))).any(|mount| mount.point == path)
 }
 
 /// `path` has no links in it, and need not exist.
-pub(super) fn is_shared(path: &Path) -> bool {
+pub(crate) fn is_shared(path: &Path) -> bool {
     let us = Path::new("/proc/self");
     let Some(ours) = source(&table_of(us), path) else { return false };
     // Each namespace's entries under /proc/PID/net have inodes of their own.

@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
@@ -17,6 +18,7 @@ use super::claims::{self, Claims};
 use super::forwarder::{self, Forwarder, PORT, Route};
 use super::resolv_conf::ResolvConf;
 use super::{file, resolvconf, resolved, store};
+use crate::hosts_file;
 use crate::journal::Journal;
 
 /// A file that is half written is of no interest yet.
@@ -31,16 +33,25 @@ struct Watch {
     /// Each folder or file, and the one entry in it that matters, unless all do.
     watched: Vec<(WatchDescriptor, Option<PathBuf>)>,
     forwarder: Option<Forwarder>,
+    /// Tells a change to /etc/hosts from one to the other files.
+    hosts_stamp: Option<(u64, u64, i64, i64)>,
     bell: UnixDatagram,
 }
 
-/// Starts the thread. The socket gets a datagram whenever the interface's DNS may have been undone.
+/// Starts the thread. The socket gets a datagram whenever the interface's DNS or names may have been undone.
 pub(in crate::linux) fn watch(device: &str) -> io::Result<UnixDatagram> {
     let (bell, listener) = UnixDatagram::pair()?;
     bell.set_nonblocking(true)?;
     listener.set_nonblocking(true)?;
     let events = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
-    let watch = Watch { device: device.into(), events, watched: Vec::new(), forwarder: None, bell };
+    let watch = Watch {
+        device: device.into(),
+        events,
+        watched: Vec::new(),
+        forwarder: None,
+        hosts_stamp: None,
+        bell,
+    };
     thread::Builder::new().name("dns".into()).spawn(move || {
         let Err(error) = watch.run();
         log::error!("no longer watching the host's DNS: {error}");
@@ -96,6 +107,7 @@ impl Watch {
             self.watch_host();
             let _ = self.bell.send(&[0]);
         }
+        self.watch_hosts_file();
         let is_kept = |old| self.watched.iter().any(|(watch, _)| *watch == old);
         for (watch, _) in old.into_iter().filter(|(watch, _)| !is_kept(*watch)) {
             let _ = self.events.rm_watch(watch);
@@ -110,6 +122,18 @@ impl Watch {
         }
         if let Some(forwarder) = &mut self.forwarder {
             forwarder.set_routes(routes(&claims));
+        }
+    }
+
+    fn watch_hosts_file(&mut self) {
+        let path = hosts_file::path();
+        self.watch_entry(&path);
+        // In case it is mounted.
+        self.watched.extend(self.events.add_watch(&path, FINISHED).map(|watch| (watch, None)));
+        let stamp =
+            fs::metadata(path).ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+        if std::mem::replace(&mut self.hosts_stamp, stamp) != stamp {
+            let _ = self.bell.send(&[0]);
         }
     }
 
