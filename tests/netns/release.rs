@@ -101,6 +101,28 @@ fn every_suite_connects_in_both_roles(version: &'static str) {
 }
 
 #[test]
+fn a_release_whose_key_has_expired_makes_no_session_of_the_refusal() {
+    with_releases(&RELEASES, &[], |release| {
+        let Tunnel { server, client, .. } = Tunnel::default();
+        release.install(&client);
+        server.append("Expires = 2020-01-01");
+        server.sh("pqwg up wg0");
+        client.sh("released up wg0");
+        let status = |member: &str| {
+            let status: Value = client.sh("released show wg0 --json").parse().unwrap();
+            status.pointer(member).cloned()
+        };
+        eventually("it has taken a refusal for a forgery", || {
+            client.nudge("10.7.0.1");
+            status("/drops/bad_handshake").is_some()
+        });
+        assert_eq!(status("/peers/0/handshakes"), Some(0.into()));
+        server.sh("pqwg set wg0 peer client expires never");
+        client.reach("10.7.0.1");
+    });
+}
+
+#[test]
 #[cfg(feature = "websocket")]
 fn a_websocket_connects_with_the_release_in_both_roles() {
     with_releases(&["0.2.0"], &[], |release| {
