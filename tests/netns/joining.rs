@@ -59,10 +59,11 @@ fn the_quick_start_works_as_typed_and_the_server_never_has_the_laptop_s_key() {
         assert_eq!(laptop.sh(join(&line, "")), "Connected to vpn as 10.7.0.2.");
         laptop.ping("10.7.0.1");
         assert!(!server.sh("pqwg peer list vpn").contains("invited"));
-        assert_eq!(
-            laptop.sh("ls -A /etc/pqwg; stat -c %a /etc/pqwg/vpn.conf"),
-            "vpn.conf\nvpn.profile\n600"
-        );
+        // The daemon holds the config's lock for a moment.
+        eventually("no other file is left", || {
+            laptop.sh("ls -A /etc/pqwg") == "vpn.conf\nvpn.profile"
+        });
+        assert_eq!(laptop.sh(format!("stat -c %a {CONFIG}")), "600");
 
         let search = |host: &Host| {
             let key = laptop.sh(format!("sed -n 's/^PrivateKey = pqwg-secret://p' {CONFIG}"));
@@ -376,5 +377,25 @@ fn a_removed_group_gives_an_invited_peer_no_more_than_it_had() {
         );
         laptop.sh(join(&line, ""));
         laptop.assert_blocked(&server, "10.7.0.1");
+    });
+}
+
+#[test]
+fn a_profile_that_cannot_start_here_is_mended_on_the_server() {
+    lab::run(&[], || {
+        let (server, laptop) = started();
+        laptop.sh("mount --bind /etc/resolv.conf /etc/resolv.conf; mount -o remount,bind,ro /etc/resolv.conf");
+        let line = server.sh("pqwg invite vpn laptop --dns 10.7.0.1");
+        assert_has(laptop.fails(join(&line, "")), "/etc/resolv.conf is read-only");
+        server.sh("pqwg peer set vpn laptop --dns none");
+        laptop.sh(join(&line, ""));
+        laptop.ping("10.7.0.1");
+
+        laptop.sh("pqwg down vpn");
+        server.sh("pqwg peer remove vpn laptop");
+        assert_has(
+            laptop.sh(join(&line, "--no-up 2>&1")),
+            "if the server has removed this machine",
+        );
     });
 }

@@ -15,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use pqwg_config::config::{self, Config, Consent, Options};
 use pqwg_config::files::{self, folder_of};
 use pqwg_config::{FallbackSpec, PskSource};
+use pqwg_edit::Turn;
 use pqwg_join::{Error, Held, Invitation, InvitationError, Join, Joined, Refusal, Step};
 use pqwg_proto::PrivateKey;
 use zeroize::Zeroizing;
@@ -23,6 +24,7 @@ use crate::target::{Target, config_dir, require_folder};
 use crate::{health, host, output};
 
 pub(crate) const VARIABLE: &str = "PQWG_INVITATION";
+const REFRESH: Duration = Duration::from_secs(10);
 const FIRST_ANSWER: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
@@ -58,6 +60,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
                 "This machine has joined already: {}.",
                 target.path.display()
             ));
+            if let Err(cause) = refresh(&target) {
+                output::warn(format_args!("its profile stays as it was: {cause:#}"));
+            }
             target
         }
         None => join(&invitation, named, &folder)?,
@@ -74,10 +79,32 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if args.no_up {
         return output::line(format_args!("Joined as {addresses}; `pqwg up {argument}` connects."));
     }
-    host::up_unless_it_is(&target)
-        .with_context(|| format!("this machine has joined, but `pqwg up {argument}` fails"))?;
+    host::up_unless_it_is(&target).with_context(|| {
+        format!(
+            "this machine has joined, but `pqwg up {argument}` fails. Mend that here or on the \
+             server, and run this again"
+        )
+    })?;
     health::wait_until_working(name, FIRST_ANSWER)?;
     output::line(format_args!("Connected to {name} as {addresses}."))
+}
+
+/// `up` may have failed on the stored profile, and then never hears that the server has mended it.
+fn refresh(target: &Target) -> Result<()> {
+    let Target { name, path, .. } = target;
+    let _turn = Turn::take_to_apply(path)?;
+    if pqwg_host::is_running(name) || pqwg_host::is_blocked(name) {
+        return Ok(());
+    }
+    let own = Config::load_with(path, Options::default().without_profile())?;
+    match pqwg_join::refresh(&own, Held::load(path).ok().flatten(), REFRESH) {
+        Ok(held) => Ok(files::write_whole(&Held::path(path), &held.to_bytes())?),
+        Err(Error::NoProfile(cause)) => bail!(
+            "{cause}; if the server has removed this machine, remove {} and join anew",
+            path.display()
+        ),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Every user can read a command's arguments.

@@ -6,8 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod admission;
-mod first_profile;
 mod line;
+mod profile;
 
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
@@ -159,7 +159,7 @@ impl<'a> Join<'a> {
             self.hooks.proxy = ProxyChoice::Through(proxy);
         }
         let own = parse(&self.config(&welcome, &endpoints, &[]))?;
-        let profile = first_profile::fetch(&own, &self.hooks, self.patience)?;
+        let profile = profile::fetch(&own, None, &self.hooks, self.patience)?;
         let config = self.config(&welcome, &endpoints, &profile.asks());
         Ok(Joined { server_name: welcome.server_name, config, profile })
     }
@@ -187,6 +187,12 @@ impl<'a> Join<'a> {
         server.write_section(&mut text, Section::Peer);
         Zeroizing::new(String::from_utf8_lossy(&text).into_owned())
     }
+}
+
+/// Fetches the profile anew for a config, read without it, whose tunnel is not running.
+#[doc(hidden)]
+pub fn refresh(own: &Config, held: Option<Held>, patience: Duration) -> Result<Held, Error> {
+    profile::fetch(own, held, &Hooks::default(), patience)
 }
 
 impl Joined {
