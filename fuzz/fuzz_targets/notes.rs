@@ -56,7 +56,7 @@ fn check_answers(net: &Network, since: usize) {
 
 /// Mostly of a known kind, and with an honest length.
 fn note(input: &mut Unstructured) -> Result<Vec<u8>> {
-    let kind = input.int_in_range(0..=11)?;
+    let kind = input.int_in_range(0..=16)?;
     let len = input.int_in_range(0..=200)?.min(input.len());
     let claimed: u16 = if input.ratio(1, 8)? { input.arbitrary()? } else { len as u16 };
     Ok([&[1, kind], &claimed.to_le_bytes()[..], input.bytes(len.min(input.len()))?].concat())

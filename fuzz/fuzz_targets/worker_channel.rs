@@ -7,9 +7,11 @@
 
 use pqwg_config::uapi::{Command, Decoder, StatusDecoder};
 use pqwg_config::{EndpointSpec, ProxyChoice, PskSource, Status};
-use pqwg_daemon::program::testing::{Errand, Grants, Report, StatusCheck, message_len};
+use pqwg_daemon::program::testing::{
+    Errand, Grants, Pieces, Report, StatusCheck, cut_letter, message_len,
+};
 use pqwg_fuzz::lines;
-use pqwg_proto::Fingerprint;
+use pqwg_proto::{Fingerprint, Letter, MAX_QUESTION};
 
 const FIRST: &str = "set=1\nfwmark=7\nmetrics_listen=127.0.0.1:9586\n\
     public_key=0101010101010101010101010101010101010101010101010101010101010101\n\
@@ -49,6 +51,7 @@ fn read_frames(grants: &Grants, mut bytes: &[u8]) -> Option<()> {
         Errand::EmptyRequest,
     ];
     assert!(given.iter().all(|it| grants.errand(None, it.ticket()).as_ref() == Some(it)));
+    let mut pieces = Pieces::default();
     loop {
         let len = 2 + message_len(*bytes.first_chunk()?).ok()?;
         let (frame, rest) = bytes.split_at_checked(len)?;
@@ -59,6 +62,16 @@ fn read_frames(grants: &Grants, mut bytes: &[u8]) -> Option<()> {
                 assert!(grants.errand(None, ticket).is_none_or(|errand| given.contains(&errand)));
             }
             Report::Log(_, text) => assert!(!text.contains(char::is_control)),
+            Report::Letter(piece) => {
+                if let Some(letter) = pieces.letter(&piece).ok()? {
+                    assert!(!matches!(&letter, Letter::Question(_, it) if it.len() > MAX_QUESTION));
+                    assert_eq!(
+                        cut_letter(&letter).last(),
+                        Some(&piece),
+                        "two letters mean the same"
+                    );
+                }
+            }
             _ => {}
         }
         bytes = rest;

@@ -291,3 +291,20 @@ fn notes_that_do_not_fit_their_senders_role_are_refused() {
     assert_eq!([0, 1].map(|host| net.drops(host, DropReason::BadNote)), [2, 3]);
     assert!(net.letters(0).is_empty() && net.letters(1).is_empty());
 }
+
+#[test]
+fn answers_that_are_pulled_slowly_give_way_to_a_new_one() {
+    let mut net = star(1, 9);
+    net.path.latency = secs(1);
+    (1..=8).for_each(|host| net.post(host, Reply::Ask(vec![1])));
+    net.run(secs(6));
+    for (from, _) in net.questions() {
+        net.post(0, Reply::Answer(from, vec![0; MAX_ANSWER]));
+    }
+    net.run(secs(30));
+    net.post(9, Reply::Ask(vec![1]));
+    net.run(secs(6));
+    assert_eq!(net.tables(0).answer_bytes, 8 * MAX_ANSWER);
+    net.post(0, Reply::Answer(net.fingerprint(9), vec![0; MAX_ANSWER - 1]));
+    assert_eq!(net.tables(0).answer_bytes, 8 * MAX_ANSWER - 1);
+}

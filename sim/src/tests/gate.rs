@@ -1,5 +1,6 @@
 //! What members ask of their server before they trust each other: rules K7 and K8. Host 0 is the server.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use pqwg_proto::Letter;
@@ -134,7 +135,7 @@ fn while_members_talk_a_change_reaches_them_at_once() {
 }
 
 #[test]
-fn members_are_cut_off_when_the_servers_word_runs_out_and_only_a_later_word_lets_them_in() {
+fn members_are_cut_off_when_the_servers_word_runs_out_and_only_a_new_word_lets_them_in() {
     let mut net = mesh();
     let until = net.now(1).unix + secs(60);
     net.configure(1, 0, |it| it.vouches_until = Some(until));
@@ -151,7 +152,42 @@ fn members_are_cut_off_when_the_servers_word_runs_out_and_only_a_later_word_lets
         assert!(net.transmissions(1).all(|(_, datagram)| datagram.to == server));
         assert!(!net.sent(3, Kind::Hello).is_empty());
     }
-    net.configure(1, 0, |it| it.vouches_until = Some(until + secs(1)));
+    let until = net.now(1).unix + secs(60);
+    net.configure(1, 0, |it| it.vouches_until = Some(until));
     net.run(secs(20));
     assert!(net.ping(2, 1) && !net.info(1, 2).is_unvouched);
+
+    // Whoever blocks the server may also set the clock back in time.
+    net.hosts[1].epoch -= secs(3600);
+    net.run(secs(40));
+    assert!(net.info(1, 2).is_unvouched);
+}
+
+#[test]
+fn changes_that_come_faster_than_profiles_hold_nobody_up_for_long() {
+    let mut net = mesh();
+    let packets = [net.send(1, 2), net.send(3, 1)];
+    for number in 2..6 {
+        assert_eq!(net.missing(&packets), if number < 4 { 2 } else { 0 });
+        net.publish(number);
+        net.run(ms(100));
+        net.configure(1, 0, |it| it.edition = Some(edition(number - 1)));
+        net.run(ms(100));
+    }
+}
+
+#[test]
+fn a_server_that_only_its_last_path_reaches_is_waited_for() {
+    let mut net = mesh();
+    let dead = (1..=4).map(|port| (net.hosts[0].address.ip(), port).into());
+    let paths = dead.chain([net.hosts[0].address]).map(|it: SocketAddr| it.into()).collect();
+    let server = net.hosts[1].peers.get_mut(&0).unwrap();
+    (server.endpoint, server.paths) = (None, paths);
+    net.restart(1);
+    net.publish(2);
+    let packet = net.send(2, 1);
+    net.run(secs(3));
+    assert_eq!(net.letters(1), []);
+    net.run(secs(10));
+    assert!(net.letters(1) == [Letter::News(edition(2))] && net.deliveries(&packet) == 0);
 }

@@ -29,15 +29,19 @@ impl Device {
         // Rule K8: a member's time is also up when our server's word for it is.
         let vouched_until = self.vouches_until.filter(|_| state.settings.is_vouched);
         let expires = state.settings.expires.into_iter().chain(vouched_until).min();
+        let ends_at = vouched_until.and(self.vouching_ends_at);
+        let is_overdue = ends_at.is_some_and(|at| at <= now.monotonic);
         let lapse = expires.map(|at| at.as_secs()).and_then(|expires| {
             let standing = state.lapse.filter(|lapse| expires <= lapse.expires);
             let noticed = standing.map_or(Some(now.monotonic), |lapse| lapse.noticed);
-            (standing.is_some() || now.unix.as_secs() >= expires)
+            (standing.is_some() || is_overdue || now.unix.as_secs() >= expires)
                 .then_some(Lapse { expires, noticed })
         });
         state.peer.limits.set_expiry(lapse.map(|_| Duration::ZERO).or(expires));
         let left = expires.filter(|_| lapse.is_none()).map(|at| at - now.unix);
-        state.expires_at = left.map(|left| now.monotonic + left.min(LONGEST_WAIT));
+        state.expires_at = left
+            .map(|left| now.monotonic + left.min(LONGEST_WAIT))
+            .map(|at| at.min(ends_at.unwrap_or(at)));
 
         state.lapse = lapse;
         let is_own = |at: Duration| Some(at) == expires || at <= now.unix;
@@ -57,6 +61,22 @@ impl Device {
         } else {
             self.outputs.push_back(Output::Readmitted(peer));
         }
+    }
+
+    /// Rule K8: another time is a new word from the server, even if our clock has gone back since the last.
+    pub(super) fn set_vouches_until(&mut self, now: Now, until: Option<Duration>) {
+        let former = std::mem::replace(&mut self.vouches_until, until);
+        if former == until {
+            return;
+        }
+        let left = until.and_then(|until| until.checked_sub(now.unix));
+        self.vouching_ends_at = left.and_then(|left| now.monotonic.checked_add(left));
+        let mut members = Vec::new();
+        for (&id, state) in self.peers.iter_mut().filter(|(_, it)| it.settings.is_vouched) {
+            state.lapse.take_if(|_| state.is_unvouched && former.is_some());
+            members.push(id);
+        }
+        members.into_iter().for_each(|id| self.run_timers(now, id));
     }
 
     /// The clock has been wrong since `jump`, and is right again.

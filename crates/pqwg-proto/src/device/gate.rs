@@ -1,13 +1,13 @@
 //! Rule K7: before a member connects with another, it asks its server whether its profile still holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::Device;
 use super::retries::Attempt;
-use crate::peer::PeerId;
+use crate::peer::{PeerId, Server};
 use crate::time::{Moment, REKEY_TIMEOUT};
-use crate::{Edition, Now, Standing};
+use crate::{Edition, Now};
 
 /// For how long the server's word needs no repeating, and how often it is called at most.
 const FRESH: Duration = Duration::from_secs(10);
@@ -16,6 +16,10 @@ const REDIAL: Duration = Duration::from_secs(1);
 /// How long members wait for a silent server, and for a new profile.
 const FOR_SERVER: Duration = Duration::from_secs(3);
 const FOR_PROFILE: Duration = Duration::from_secs(30);
+/// Each further path to the server is first tried a second later (rule P2). So many are waited for.
+const FURTHER_PATHS: usize = 5;
+/// Editions that are remembered while we catch up.
+const MAX_NAMED: usize = 64;
 /// A server counts as away only while we keep trying it, and so not after our own sleep.
 /// This is longer than the time between a resting peer's hellos.
 const AWAY: Duration = Duration::from_secs(100);
@@ -27,6 +31,11 @@ pub(super) struct Gate {
     call: Call,
     /// Since when the server's edition has not been ours, and its latest.
     behind: Option<(Moment, Edition)>,
+    /// The latest editions that the server has named, each with the time, and when it last named ours.
+    named: VecDeque<(Edition, Moment)>,
+    ours_named_at: Option<Moment>,
+    /// Whether that has moved since the members below were looked at.
+    has_advanced: bool,
     /// Members whose handshakes are held up.
     waiting: BTreeSet<PeerId>,
 }
@@ -37,6 +46,7 @@ enum Call {
     None,
     Open {
         since: Moment,
+        until: Moment,
         has_redialled: bool,
     },
     /// The server is away, and was last tried then.
@@ -46,25 +56,31 @@ enum Call {
 impl Gate {
     pub(super) fn deadline(&self) -> Option<Moment> {
         match self.call {
-            Call::Open { since, has_redialled: false } => Some(since + REDIAL),
-            Call::Open { since, .. } => Some(since + FOR_SERVER),
+            Call::Open { since, has_redialled: false, .. } => Some(since + REDIAL),
+            Call::Open { until, .. } => Some(until),
             _ if self.waiting.is_empty() => None,
+            _ if self.has_advanced => Some(Moment::ZERO),
             _ => Some(self.behind.map_or(Moment::ZERO, |(since, _)| since + FOR_PROFILE)),
         }
     }
 
-    fn is_open(&self, now: Moment) -> bool {
-        !matches!(self.call, Call::Open { .. })
-            && self.behind.is_none_or(|(since, _)| since + FOR_PROFILE <= now)
+    /// While changes follow each other closely, the editions may never agree. So it is enough to hold
+    /// one that was current after the member began to wait.
+    fn is_open(&self, now: Moment, waiting_since: Option<Moment>) -> bool {
+        let has_caught_up = self.ours_named_at > waiting_since && waiting_since.is_some();
+        let is_patient = self.behind.is_some_and(|(since, _)| now < since + FOR_PROFILE);
+        has_caught_up || !(is_patient || matches!(self.call, Call::Open { .. }))
     }
 
     /// Returns whether to call the server.
-    fn approach(&mut self, now: Moment) -> bool {
+    fn approach(&mut self, now: Moment, paths: usize) -> bool {
         let is_fresh = |at: Option<Moment>| at.is_some_and(|at| now < at + FRESH);
         self.still_trying(now);
         let calls = match self.call {
             Call::None if !is_fresh(self.heard_at) => {
-                self.call = Call::Open { since: now, has_redialled: false };
+                let further = paths.saturating_sub(1).min(FURTHER_PATHS) as u64;
+                let until = now + FOR_SERVER + Duration::from_secs(further);
+                self.call = Call::Open { since: now, until, has_redialled: false };
                 true
             }
             Call::Unanswered(_) => !is_fresh(self.called_at),
@@ -80,11 +96,16 @@ impl Gate {
         }
     }
 
-    /// `newer` is the server's edition, unless we hold it.
-    fn follow(&mut self, now: Moment, heard_at: Option<Moment>, newer: Option<Edition>) {
-        if std::mem::replace(&mut self.heard_at, heard_at) < heard_at {
+    fn follow(&mut self, now: Moment, server: &Server) {
+        let (ours, theirs) = (server.comparison.ours(), server.comparison.theirs());
+        if std::mem::replace(&mut self.heard_at, server.heard_at()) < self.heard_at {
             self.call = Call::None;
+            self.named.truncate(MAX_NAMED - 1);
+            theirs.zip(self.heard_at).inspect(|&named| self.named.push_front(named));
         }
+        let named_at = self.named.iter().find(|it| Some(it.0) == ours).map(|it| it.1);
+        self.has_advanced |= std::mem::replace(&mut self.ours_named_at, named_at) < named_at;
+        let newer = theirs.filter(|_| theirs != ours);
         // A stream of changes must not keep the gate shut, nor one bad profile open for the next.
         let goes_on =
             |&(since, last): &(Moment, Edition)| Some(last) == newer || now < since + FOR_PROFILE;
@@ -105,16 +126,18 @@ impl Device {
         let is_rekey = connection.live_session(now.monotonic).is_some();
         let until = now.monotonic + connection.period().on_send() + REKEY_TIMEOUT;
         drop(connection);
+        let since = member.waiting_since.filter(|&since| now.monotonic < since + FOR_PROFILE);
 
         let mut connection = server.connection.lock();
         connection.server.iter_mut().for_each(|it| it.needed_until = it.needed_until.max(until));
-        if self.gate.approach(now.monotonic) {
+        if self.gate.approach(now.monotonic, connection.paths.all().len()) {
             connection.call_server(now.monotonic);
         }
         drop(connection);
         self.run_timers(now, server.id);
-        let passes = is_rekey || self.gate.is_open(now.monotonic);
-        if !passes {
+        let passes = is_rekey || self.gate.is_open(now.monotonic, since);
+        if let Some(member) = self.peers.get_mut(&id).filter(|_| !passes) {
+            member.waiting_since = since.or(Some(now.monotonic));
             self.gate.waiting.insert(id);
         }
         passes
@@ -127,12 +150,7 @@ impl Device {
             self.gate.still_trying(now);
         }
         if let Some(server) = &state.peer.connection.lock().server {
-            let is_behind = server.standing() == Standing::Behind;
-            self.gate.follow(
-                now,
-                server.heard_at(),
-                server.comparison.theirs().filter(|_| is_behind),
-            );
+            self.gate.follow(now, server);
         }
     }
 
@@ -140,8 +158,8 @@ impl Device {
     /// change has been made.
     pub(super) fn run_gate(&mut self, now: Now) {
         match self.gate.call {
-            Call::Open { since, has_redialled: false } => {
-                self.gate.call = Call::Open { since, has_redialled: true };
+            Call::Open { since, until, has_redialled: false } => {
+                self.gate.call = Call::Open { since, until, has_redialled: true };
                 let Some(server) = self.server() else { return };
                 let mut connection = server.connection.lock();
                 if connection.live_session(now.monotonic).is_none_or(|it| it.born < since) {
@@ -151,9 +169,12 @@ impl Device {
                 self.run_timers(now, server.id);
             }
             Call::Open { since, .. } => self.gate.call = Call::Unanswered(since),
-            _ => std::mem::take(&mut self.gate.waiting).into_iter().for_each(|id| {
-                self.resume_handshakes(now, id);
-            }),
+            _ => {
+                self.gate.has_advanced = false;
+                for id in std::mem::take(&mut self.gate.waiting) {
+                    self.resume_handshakes(now, id);
+                }
+            }
         }
     }
 

@@ -84,6 +84,8 @@ pub struct Device {
     last_question: Option<u32>,
     /// That of the peer that we follow, or last followed.
     vouches_until: Option<Duration>,
+    /// The same by the monotonic clock, which nobody can set back.
+    vouching_ends_at: Option<Moment>,
     gate: Gate,
 
     loaded_until: Moment,
@@ -182,6 +184,7 @@ impl Device {
             followed: None,
             last_question: None,
             vouches_until: None,
+            vouching_ends_at: None,
             gate: Gate::default(),
             loaded_until: Moment::ZERO,
             cookies: CookieIssuer::default(),

@@ -165,6 +165,8 @@ pub(super) struct PeerState {
     pub(super) lapse: Option<Lapse>,
     /// Whether that is the end of our server's word for it, and not its own expiry.
     pub(super) is_unvouched: bool,
+    /// When the gate last began to hold its handshakes up, and what it holds.
+    pub(super) waiting_since: Option<Moment>,
     pub(super) held_answer: Option<Box<HeldAnswer>>,
     /// When to look at the wall clock again.
     pub(super) expires_at: Option<Moment>,
@@ -427,6 +429,7 @@ impl Device {
             has_expired: false,
             lapse: None,
             is_unvouched: false,
+            waiting_since: None,
             held_answer: None,
             expires_at: None,
             retries: None,

@@ -1,15 +1,21 @@
 //! Carries profiles between our keeper and its peers' keepers, without reading them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Device, Output};
 use crate::data::Sealer;
 use crate::notes::Fetch;
 use crate::peer::{Batch, PeerId, SharedPeer};
+use crate::time::Moment;
 use crate::{Edition, Fingerprint, Letter, MAX_OPEN_QUESTIONS, MAX_QUESTION, Now, Reply};
 
 /// The most bytes of answers that followers have yet to pull.
 const MAX_HELD: usize = 64 << 20;
+/// When that is passed, all answers from this size count as equally large, and from this age as slow.
+const LARGE: usize = 512 << 10;
+const SLOW: Duration = Duration::from_secs(30);
 
 /// What a server keeps for all of its followers together.
 #[derive(Default)]
@@ -20,8 +26,8 @@ pub(super) struct Desk {
     /// Followers whose questions wait for the keeper, and those that it has. Each is in one at most, once.
     line: VecDeque<PeerId>,
     at_keeper: VecDeque<(Fingerprint, PeerId)>,
-    /// The size of each answer, and a number that rises with its arrival.
-    held: BTreeMap<PeerId, (usize, u64)>,
+    /// The size of each answer, and when it came.
+    held: BTreeMap<PeerId, (usize, Moment)>,
     pub(super) held_bytes: usize,
 }
 
@@ -34,10 +40,11 @@ impl Desk {
         self.held_bytes -= self.held.remove(&id).map_or(0, |(len, _)| len);
     }
 
-    /// Rule K5: the newest of the largest answers, so that those under way can finish.
-    fn excess(&self) -> Option<PeerId> {
+    /// Rule K5: of the largest answers a slow one, or else the newest, so that those under way can finish.
+    fn excess(&self, now: Moment) -> Option<PeerId> {
         let held = (self.held_bytes > MAX_HELD).then_some(&self.held)?;
-        held.iter().max_by_key(|(_, (len, serial))| (len.ilog2(), serial)).map(|(&id, _)| id)
+        let rank = |&(len, at): &(usize, Moment)| (len.min(LARGE).ilog2(), at + SLOW <= now, at);
+        held.iter().max_by_key(|(_, answer)| rank(answer)).map(|(&id, _)| id)
     }
 }
 
@@ -75,11 +82,10 @@ impl Device {
             Some(service.held_bytes())
         });
         if let Some(len @ 1..) = held {
-            let serial = self.next_serial();
-            self.desk.held.insert(id, (len, serial));
+            self.desk.held.insert(id, (len, now.monotonic));
             self.desk.held_bytes += len;
         }
-        while let Some(loser) = self.desk.excess() {
+        while let Some(loser) = self.desk.excess(now.monotonic) {
             self.desk.release(loser);
             if let Some(state) = self.peers.get(&loser) {
                 state.peer.connection.lock().follower.iter_mut().for_each(|it| {
@@ -104,7 +110,7 @@ impl Device {
     }
 
     /// The peer that we follow.
-    pub(super) fn server(&self) -> Option<std::sync::Arc<SharedPeer>> {
+    pub(super) fn server(&self) -> Option<Arc<SharedPeer>> {
         self.peers.get(&self.followed?).map(|state| state.peer.clone())
     }
 
@@ -125,11 +131,7 @@ impl Device {
             self.run_timers(now, former);
         }
         self.followed = Some(id);
-        if std::mem::replace(&mut self.vouches_until, until) != until {
-            let members = self.peers.iter().filter(|(_, state)| state.settings.is_vouched);
-            let members: Vec<_> = members.map(|(&id, _)| id).collect();
-            members.into_iter().for_each(|id| self.run_timers(now, id));
-        }
+        self.set_vouches_until(now, until);
     }
 
     /// Call before a peer is removed.

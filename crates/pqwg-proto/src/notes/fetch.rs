@@ -14,7 +14,7 @@ pub(super) const MAX_PULL: usize = 64;
 
 /// How long the server may be silent, and how long it may take in all.
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
-const LONGEST: Duration = Duration::from_secs(600);
+pub(super) const LONGEST: Duration = Duration::from_secs(600);
 /// How long pieces are awaited that the last of their round has overtaken.
 const REORDERING: Duration = Duration::from_millis(20);
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::fetch::{FIRST_PIECES, MAX_PULL, PATIENCE};
+use super::fetch::{FIRST_PIECES, LONGEST, MAX_PULL, PATIENCE};
 use super::{Note, Piece, PieceNumbers};
 use crate::MAX_ANSWER;
 use crate::time::Moment;
 
-/// What a question and each piece of its answer take from a follower's allowance of time, and the
+/// What a question and each piece that is sent take from a follower's allowance of time, and the
 /// most of that which it can save up.
 const QUESTION_COST: Duration = Duration::from_millis(200);
 const PIECE_COST: Duration = Duration::from_micros(500);
@@ -40,6 +40,7 @@ enum Stage {
         /// How many more pieces may be sent.
         credit: usize,
         until: Moment,
+        ends_at: Moment,
     },
 }
 
@@ -66,6 +67,7 @@ impl Service {
     fn want(&mut self, question: u32, pieces: impl Iterator<Item = u16>) {
         if self.number == Some(question) && matches!(self.stage, Stage::Held { .. }) {
             self.wanted = pieces.collect();
+            self.wanted.dedup_by(|later, earlier| later <= earlier);
         } else {
             self.owes_word = Some(question);
         }
@@ -92,12 +94,15 @@ impl Service {
     /// The keeper's answer is of no use if a newer question has come meanwhile.
     pub(crate) fn answer_came(&mut self, now: Moment, answer: Vec<u8>) {
         let pieces = answer.len().min(MAX_ANSWER).div_ceil(Piece::LEN);
-        (self.has_turn, self.spent_until) = (false, self.spent_until + PIECE_COST * pieces as u32);
+        self.has_turn = false;
         let (Stage::AtKeeper, Some(number)) = (&self.stage, self.number) else { return };
         self.stage = match answer.len() {
-            1..=MAX_ANSWER => {
-                Stage::Held { answer, credit: 4 * pieces + MAX_PULL, until: now + PATIENCE }
-            }
+            1..=MAX_ANSWER => Stage::Held {
+                answer,
+                credit: 4 * pieces + MAX_PULL,
+                until: now + PATIENCE,
+                ends_at: now + LONGEST,
+            },
             _ => Stage::Idle,
         };
         self.want(number, 0..FIRST_PIECES as u16);
@@ -120,14 +125,15 @@ impl Service {
             let total = if is_open { Piece::NOT_YET } else { Piece::REFUSED };
             due.push(Note::Piece(Piece { question, total, number: 0, bytes: &[] }).to_bytes());
         }
-        if let (Stage::Held { answer, credit, until }, Some(question)) =
+        if let (Stage::Held { answer, credit, until, ends_at }, Some(question)) =
             (&mut self.stage, self.number)
         {
             for number in self.wanted.drain(..).take(*credit) {
                 let Some(place) = Piece::place(answer.len(), number) else { continue };
                 let (total, bytes) = (answer.len() as u32, &answer[place]);
                 due.push(Note::Piece(Piece { question, total, number, bytes }).to_bytes());
-                (*credit, *until) = (*credit - 1, now + PATIENCE);
+                (*credit, *until) = (*credit - 1, (now + PATIENCE).min(*ends_at));
+                self.spent_until += PIECE_COST;
             }
             if *credit == 0 || *until <= now {
                 self.drop_answer();

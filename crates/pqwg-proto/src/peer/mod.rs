@@ -20,7 +20,7 @@ pub(crate) use connection::{Connection, Demand, Permit};
 pub(crate) use key::PeerKey;
 pub(crate) use limits::Limits;
 pub(crate) use notes::Via;
-pub(crate) use profiles::{Batch, Follower};
+pub(crate) use profiles::{Batch, Follower, Server};
 pub(crate) use staging::StagingBudget;
 pub(crate) use timestamps::SpentTimestamps;
 

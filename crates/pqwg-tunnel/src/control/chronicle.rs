@@ -12,6 +12,8 @@ use crate::sys;
 const PAUSE: Duration = Duration::from_micros(100);
 /// A handshake that changes nothing but times is saved only if the last save is this old.
 const STALE: Duration = Duration::from_secs(600);
+/// A follower can change its edition with each note, so that is saved no sooner after the last save.
+const EDITIONS_PAUSE: Duration = Duration::from_secs(10);
 /// While the clock is behind them, each hello is dated a tick after the last. This covers those of `STALE`.
 const TICKS_SECS: u64 = 5;
 /// How long a peer that is not configured is remembered.
@@ -46,7 +48,7 @@ impl Chronicle {
     }
 
     pub(super) fn note(&mut self, output: &Output, device: &Device) {
-        if self.save.is_none() || self.due.is_some() {
+        if self.save.is_none() {
             return;
         }
         let is_news = match *output {
@@ -63,8 +65,13 @@ impl Chronicle {
             | Output::Holds(_) => true,
             _ => false,
         };
-        let pause = PAUSE * self.saved.peers.len() as u32;
-        self.due = is_news.then(|| self.saved_at.map_or_else(Instant::now, |at| at + pause));
+        if is_news {
+            let least =
+                if matches!(output, Output::Holds(_)) { EDITIONS_PAUSE } else { Duration::ZERO };
+            let pause = least.max(PAUSE * self.saved.peers.len() as u32);
+            let due = self.saved_at.map_or_else(Instant::now, |at| at + pause);
+            self.due = Some(self.due.map_or(due, |other| other.min(due)));
+        }
     }
 
     pub(super) async fn is_due(&self) {
