@@ -23,6 +23,8 @@ pub struct Follower {
     held: Option<Held>,
     wants_profile: bool,
     asked: Option<Asked>,
+    /// What the server has named since that question, and when.
+    news: Option<(Edition, u64)>,
 }
 
 enum Asked {
@@ -64,7 +66,16 @@ impl Follower {
         let own_ids =
             keys.flat_map(|key| key.public_key(suite)).map(|it| it.fingerprint()).collect();
         let timeout = own.follow_timeout();
-        Some(Self { pin, own_ids, section, timeout, held, wants_profile: true, asked: None })
+        Some(Self {
+            pin,
+            own_ids,
+            section,
+            timeout,
+            held,
+            wants_profile: true,
+            asked: None,
+            news: None,
+        })
     }
 
     /// The latest profile. Some of its keys may be missing.
@@ -74,12 +85,15 @@ impl Follower {
 
     /// Takes the server's unsigned word that `edition` is ours.
     pub fn hear(&mut self, edition: Edition, now: u64) {
-        self.wants_profile |= self.held.as_ref().is_none_or(|held| {
-            let is_fresh = now
-                .checked_sub(held.heard)
-                .is_some_and(|age| age < self.timeout / WORDS_PER_TIMEOUT);
-            *held.head.edition != edition || held.head.is_member && !is_fresh
-        });
+        // The answer that is on its way may bring this edition, or take it away.
+        self.news = self.asked.is_some().then_some((edition, now));
+        self.wants_profile |= self.news.is_none()
+            && self.held.as_ref().is_none_or(|held| {
+                let is_fresh = now
+                    .checked_sub(held.heard)
+                    .is_some_and(|age| age < self.timeout / WORDS_PER_TIMEOUT);
+                *held.head.edition != edition || held.head.is_member && !is_fresh
+            });
     }
 
     /// Whether [`Self::question`] would give one.
@@ -114,6 +128,7 @@ impl Follower {
     /// The latest question has had no answer. The next starts from the profile again.
     pub fn miss(&mut self) {
         self.wants_profile |= self.asked.take().is_some();
+        self.news = None;
     }
 
     /// Takes the answer to the latest question. Rule F1: there is no second try at that question.
@@ -123,6 +138,7 @@ impl Follower {
             Asked::Profile { nonce, time } => self.take_profile(answer, &nonce, time),
             Asked::Keys => self.take_keys(answer),
         };
+        self.news.take().inspect(|&(edition, time)| self.hear(edition, time));
         taken.inspect_err(|_| self.wants_profile = true)
     }
 

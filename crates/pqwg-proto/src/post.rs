@@ -28,7 +28,8 @@ pub enum Letter {
     Followed,
     /// A follower asks this.
     Question(Fingerprint, Vec<u8>),
-    /// Our server says that this is our edition: once for each session, and at each change.
+    /// Our server says that this is our edition: once for each session, at each change, and when we
+    /// have come to hold another.
     News(Edition),
     /// Its answer to our latest [`Reply::Ask`].
     Answer(Vec<u8>),

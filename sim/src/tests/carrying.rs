@@ -285,7 +285,7 @@ fn notes_that_do_not_fit_their_senders_role_are_refused() {
     assert!(net.ping(1, 0));
     net.log.clear();
     for (kind, from) in [(11, 1), (15, 1), (12, 0), (13, 0), (14, 0)] {
-        net.send_plaintext(from, 1 - from, &[&[1, kind, 33, 0][..], &[9; 33]].concat());
+        net.send_plaintext(from, 1 - from, &[&[1, kind, 37, 0][..], &[9; 37]].concat());
         net.run(Duration::from_millis(50));
     }
     assert_eq!([0, 1].map(|host| net.drops(host, DropReason::BadNote)), [2, 3]);
@@ -307,4 +307,14 @@ fn answers_that_are_pulled_slowly_give_way_to_a_new_one() {
     assert_eq!(net.tables(0).answer_bytes, 8 * MAX_ANSWER);
     net.post(0, Reply::Answer(net.fingerprint(9), vec![0; MAX_ANSWER - 1]));
     assert_eq!(net.tables(0).answer_bytes, 8 * MAX_ANSWER - 1);
+}
+
+#[test]
+fn a_follower_that_took_an_edition_which_was_never_named_is_told_the_current_one_again() {
+    let mut net = star(1, 1);
+    assert!(net.ping(1, 0));
+    net.log.clear();
+    net.configure(1, 0, |it| it.edition = Some(edition(2)));
+    net.run(secs(60));
+    assert_eq!(net.letters(1), [Letter::News(edition(1))]);
 }

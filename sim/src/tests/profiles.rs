@@ -240,6 +240,13 @@ impl Mesh {
         if is_awake { self.net.send_as(from, addresses[0], addresses[1]) } else { Vec::new() }
     }
 
+    fn talk(&mut self, duration: Duration) {
+        for _ in 0..duration.as_secs() / 3 {
+            MEMBERS.iter().for_each(|&host| drop(self.send(host, 0)));
+            self.run(secs(3));
+        }
+    }
+
     fn reaches(&mut self, from: HostId, to: HostId) -> bool {
         let packet = self.send(from, to);
         self.run(secs(10));
@@ -308,9 +315,10 @@ fn simulate_profiles(seed: u64) -> u64 {
     if mesh.terms().members != MEMBERS {
         mesh.publish(Terms { members: MEMBERS.into(), ..mesh.terms() });
     }
-    for _ in 0..15 {
-        MEMBERS.iter().for_each(|&host| drop(mesh.send(host, 0)));
-        mesh.run(secs(3));
+    mesh.talk(secs(45));
+    // A session whose Offers were all lost carries no profile, so that takes the next.
+    if MEMBERS.iter().any(|&host| !mesh.net.info(0, host).sends_offers) {
+        mesh.talk(secs(135));
     }
     MEMBERS.iter().for_each(|&host| mesh.assert_current(host));
     mesh.run(secs(200));

@@ -122,8 +122,7 @@ impl Device {
         }
         let (edition, until) = (state.settings.edition, state.settings.vouches_until);
         let mut connection = state.peer.connection.lock();
-        let server = connection.server.get_or_insert_default();
-        server.comparison.set_ours(edition.or(Some(Edition::NONE)));
+        connection.server.get_or_insert_default().hold(edition.unwrap_or(Edition::NONE));
         drop(connection);
         if let Some(former) = self.followed.filter(|&former| former != id) {
             self.stop_following(former);

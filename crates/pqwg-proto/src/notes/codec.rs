@@ -327,6 +327,8 @@ impl<'a> Note<'a> {
                 out.push(statement.wants_answer.into());
                 out.extend(statement.own.0);
                 out.extend(statement.heard.0);
+                out.extend(statement.round.to_le_bytes());
+                out.extend(statement.heard_round.to_le_bytes());
             }
             Self::Question { number, bytes }
             | Self::Pull { question: number, pieces: PieceNumbers(bytes) } => {
@@ -353,8 +355,13 @@ fn take<const LEN: usize>(bytes: &mut &[u8]) -> Option<[u8; LEN]> {
 }
 
 fn statement(bytes: &mut &[u8]) -> Option<Statement> {
-    let wants_answer = take(bytes)? != [0];
-    Some(Statement { wants_answer, own: Edition(take(bytes)?), heard: Edition(take(bytes)?) })
+    Some(Statement {
+        wants_answer: take(bytes)? != [0],
+        own: Edition(take(bytes)?),
+        heard: Edition(take(bytes)?),
+        round: u16::from_le_bytes(take(bytes)?),
+        heard_round: u16::from_le_bytes(take(bytes)?),
+    })
 }
 
 /// The inner `None` is an address of all zeros.
@@ -379,7 +386,13 @@ mod tests {
 
     /// Each with its bytes, written out from the specification.
     fn examples() -> [(Note<'static>, Vec<u8>); 15] {
-        let said = Statement { wants_answer: true, own: Edition([0xaa; 16]), heard: Edition::NONE };
+        let said = Statement {
+            wants_answer: true,
+            own: Edition([0xaa; 16]),
+            heard: Edition::NONE,
+            round: 2,
+            heard_round: 1,
+        };
         let piece = Piece { question: 7, total: 1188, number: 1, bytes: b"ab" };
         let offer = Offer { features: Features::AES_256_GCM, rekey_after: 600 };
         let echo = |source: &str| Note::Echo { id: 7, source: source.parse().ok() };
@@ -403,11 +416,11 @@ mod tests {
             (Note::Part(part), "01050a00 01020304 c602 8c05 6162"),
             (
                 Note::Current(said),
-                "010b2100 01 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 00000000000000000000000000000000",
+                "010b2500 01 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 00000000000000000000000000000000 0200 0100",
             ),
             (
                 Note::Holds(Statement { wants_answer: false, ..said }),
-                "010c2100 00 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 00000000000000000000000000000000",
+                "010c2500 00 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 00000000000000000000000000000000 0200 0100",
             ),
             (Note::Question { number: 7, bytes: b"ab" }, "010d0600 07000000 6162"),
             (Note::Pull { question: 7, pieces: PieceNumbers(&[2, 1]) }, "010e0600 07000000 0201"),
@@ -439,7 +452,7 @@ mod tests {
             (7, 31),
             (8, 0),
             (0, 30),
-            (11, 32),
+            (11, 36),
             (15, 9),
             (99, 30),
         ] {

@@ -29,6 +29,9 @@ pub(crate) struct Statement {
     pub(crate) own: Edition,
     /// The receiver's, as the sender last heard it.
     pub(crate) heard: Edition,
+    /// The sender's round, and the receiver's as last heard.
+    pub(crate) round: u16,
+    pub(crate) heard_round: u16,
 }
 
 /// Both ends run the same machine: ours is the current edition at a server, and the held one at a follower.
@@ -40,6 +43,9 @@ pub(crate) struct Comparison {
     latest: Option<(SessionId, u64)>,
     /// When a note that wants an answer is next due, and how many have gone unanswered.
     asking: Option<(Moment, u32)>,
+    /// Rises each time that we begin to ask, so that a late note is not taken for the answer.
+    round: u16,
+    their_round: u16,
     owes_answer: bool,
 }
 
@@ -64,7 +70,7 @@ impl Comparison {
     }
 
     pub(crate) fn ask(&mut self) {
-        self.asking = Some((Moment::ZERO, 0));
+        (self.asking, self.round) = (Some((Moment::ZERO, 0)), self.round.wrapping_add(1));
     }
 
     pub(crate) fn stop_asking(&mut self) {
@@ -80,13 +86,13 @@ impl Comparison {
         if self.latest.is_some_and(|latest| latest.0 == session && counter < latest.1) {
             return false;
         }
-        self.latest = Some((session, counter));
+        (self.latest, self.their_round) = (Some((session, counter)), note.round);
         self.owes_answer |= note.wants_answer;
         let has_changed = self.theirs.replace(note.own) != Some(note.own);
         // A change is asked about too, since a late note on another session may have caused it.
         if has_changed || (self.ours != Some(note.heard) && self.asking.is_none()) {
             self.ask();
-        } else if self.ours == Some(note.heard) {
+        } else if self.ours == Some(note.heard) && self.round == note.heard_round {
             self.stop_asking();
         }
         has_changed
@@ -101,7 +107,8 @@ impl Comparison {
             (*at, *sent) = (now + pause(rtt, *sent), sent.saturating_add(1));
         }
         let heard = self.theirs.unwrap_or(Edition::NONE);
-        Some(Statement { wants_answer: self.asking.is_some(), own, heard })
+        let (round, heard_round) = (self.round, self.their_round);
+        Some(Statement { wants_answer: self.asking.is_some(), own, heard, round, heard_round })
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {

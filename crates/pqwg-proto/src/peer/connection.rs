@@ -259,6 +259,7 @@ impl Connection {
         from: Option<Way>,
     ) -> Installed {
         self.notes.session_made(now.monotonic, session.keys.id, session.keys.initiated);
+        self.compare_anew();
         let installed = self.sessions.install(session, self.wins_ties);
         if let Some(from) = from.filter(|_| installed.is_current) {
             self.hear(now.monotonic, from);

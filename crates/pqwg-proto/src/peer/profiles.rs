@@ -6,8 +6,9 @@ use crate::session::SessionId;
 use crate::time::Moment;
 use crate::{DropReason, Edition, Letter, Standing};
 
-/// A follower then stops, and leaves it to the server to begin again on the next session.
-const MAX_UNANSWERED: u32 = 10;
+/// After so many, a Holds no longer counts as data, or a server that has stopped publishing would be
+/// called for ever.
+const MAX_UNANSWERED: u32 = 3;
 
 /// Kept for the peer that we follow.
 #[derive(Default)]
@@ -19,6 +20,8 @@ pub(crate) struct Server {
     /// Whether the control plane has yet to learn of that, and whether the keeper has.
     is_unread: bool,
     is_news: bool,
+    /// Whether our edition has changed, and the server has yet to say what it makes of that.
+    awaits_verdict: bool,
     /// Rule K7: until when it must be able to reach us, and the last session that was renewed for that.
     pub(crate) needed_until: Moment,
     renewed: Option<SessionId>,
@@ -38,6 +41,11 @@ pub(crate) struct Follower {
 pub(crate) type Batch = (Vec<Vec<u8>>, Permit);
 
 impl Server {
+    pub(crate) fn hold(&mut self, edition: Edition) {
+        self.awaits_verdict |= self.comparison.ours() != Some(edition);
+        self.comparison.set_ours(Some(edition));
+    }
+
     pub(crate) fn heard_at(&self) -> Option<Moment> {
         self.heard.map(|(_, at)| at)
     }
@@ -64,13 +72,21 @@ impl Connection {
         Some(follower.comparison.theirs().unwrap_or(Edition::NONE))
     }
 
-    /// Rule K1: each Offer of a follower's, and so each session, gets a Current.
+    /// Rule K1: on each session the server speaks first, though its Offers be lost.
+    pub(super) fn compare_anew(&mut self) {
+        self.server.iter_mut().for_each(|server| server.comparison.stop_asking());
+        self.follower.iter_mut().for_each(|follower| follower.comparison.ask());
+    }
+
+    /// Takes the features of the peer's Offer.
     pub(super) fn note_following(&mut self, offered: Features) {
         let follows = offered.has(Features::FOLLOWS);
         if follows || self.follower.is_some() {
             let follower = self.follower.get_or_insert_default();
             follower.has_changed |= std::mem::replace(&mut follower.follows, follows) != follows;
-            follower.comparison.ask();
+            if follower.comparison.unanswered() == 0 {
+                follower.comparison.ask();
+            }
         }
     }
 
@@ -84,7 +100,15 @@ impl Connection {
         match (note, &mut self.server, self.follower.as_mut().filter(|it| it.follows)) {
             (Note::Current(note), Some(server), _) => {
                 let is_new = server.heard.replace((session, now)).is_none_or(|it| it.0 != session);
-                server.is_news |= server.comparison.take(session, counter, note) || is_new;
+                if server.comparison.take(session, counter, note) || is_new {
+                    (server.is_news, server.awaits_verdict) = (true, false);
+                }
+                // A change that was undone at once may have reached us without ever being named.
+                if server.comparison.ours() == Some(note.heard)
+                    && std::mem::take(&mut server.awaits_verdict)
+                {
+                    server.is_news |= note.own != note.heard && note.heard != Edition::NONE;
+                }
                 server.is_unread = true;
                 server.fetch.iter_mut().filter(|_| is_new).for_each(Fetch::hurry);
             }
@@ -140,7 +164,9 @@ impl Connection {
         letters.extend(news.map(Letter::News));
 
         let holds = server.comparison.poll(now, rtt);
-        if server.heard.is_none() || server.comparison.unanswered() >= MAX_UNANSWERED {
+        let is_pressing = holds.is_some_and(|it| it.wants_answer)
+            && server.comparison.unanswered() <= MAX_UNANSWERED;
+        if server.heard.is_none() {
             server.comparison.stop_asking();
         }
         let mut due = Vec::from_iter(holds.map(|it| Note::Holds(it).to_bytes()));
@@ -154,12 +180,13 @@ impl Connection {
         let is_fetching = request.is_some();
         due.extend(request);
 
-        let permit = if due.is_empty() || server.heard.is_none() || !self.notes.holds_offer() {
+        // Rule N2: a Current shows that the server takes these notes, even if its Offer was lost.
+        let permit = if due.is_empty() || server.heard.is_none() {
             if is_fetching && self.live_session(now).is_none() {
                 self.want_handshake();
             }
             None
-        } else if is_fetching || holds.is_some_and(|it| it.wants_answer) {
+        } else if is_fetching || is_pressing {
             // Rule K6: as with data, silence then leads to a handshake.
             self.reserve_within(now, due.len(), 0, None)
         } else {
