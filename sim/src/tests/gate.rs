@@ -191,3 +191,16 @@ fn a_server_that_only_its_last_path_reaches_is_waited_for() {
     net.run(secs(10));
     assert!(net.letters(1) == [Letter::News(edition(2))] && net.deliveries(&packet) == 0);
 }
+
+#[test]
+fn an_idle_member_whose_word_has_run_out_calls_the_server_when_another_is_wanted() {
+    for (from, to) in [(1, 2), (2, 1)] {
+        let mut net = mesh();
+        let until = net.now(1).unix + secs(60);
+        net.configure(1, 0, |it| it.vouches_until = Some(until));
+        net.assert_falls_silent();
+        assert_eq!(net.letters(1), []);
+        assert!(!net.ping(from, to));
+        assert_eq!(net.letters(1), [Letter::News(edition(1))]);
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Device;
 use super::retries::Attempt;
-use crate::peer::{PeerId, Server};
+use crate::peer::{Demand, PeerId, Server};
 use crate::time::{Moment, REKEY_TIMEOUT};
 use crate::{Edition, Now};
 
@@ -130,17 +130,33 @@ impl Device {
 
         let mut connection = server.connection.lock();
         connection.server.iter_mut().for_each(|it| it.needed_until = it.needed_until.max(until));
-        if self.gate.approach(now.monotonic, connection.paths.all().len()) {
-            connection.call_server(now.monotonic);
-        }
         drop(connection);
-        self.run_timers(now, server.id);
+        self.consult_server(now, id);
         let passes = is_rekey || self.gate.is_open(now.monotonic, since);
         if let Some(member) = self.peers.get_mut(&id).filter(|_| !passes) {
             member.waiting_since = since.or(Some(now.monotonic));
             self.gate.waiting.insert(id);
         }
         passes
+    }
+
+    /// Rule K8: a member that is cut off never comes to the gate, but only the server can let it in again.
+    pub(super) fn consult_if_unvouched(&mut self, now: Now, id: PeerId) {
+        let state = self.peers.get(&id).filter(|state| state.is_unvouched);
+        if state.is_some_and(|state| state.peer.connection.lock().demand == Demand::Wanted) {
+            self.consult_server(now, id);
+        }
+    }
+
+    /// Calls the server about a member, unless that was done just now.
+    pub(super) fn consult_server(&mut self, now: Now, member: PeerId) {
+        let Some(server) = self.server().filter(|server| server.id != member) else { return };
+        let mut connection = server.connection.lock();
+        if self.gate.approach(now.monotonic, connection.paths.all().len()) {
+            connection.call_server(now.monotonic);
+        }
+        drop(connection);
+        self.run_timers(now, server.id);
     }
 
     /// Tells the gate what the server has said.

@@ -128,7 +128,11 @@ impl Device {
         }
         // Rule 13: a classical handshake has no way to refuse. Under rule K8 no key has expired.
         let has_expired = state.has_expired;
-        if has_expired && (state.is_unvouched || !state.peer.key.protocol().is_post_quantum()) {
+        if state.is_unvouched {
+            self.consult_server(now, state.peer.id);
+            return Err(DropReason::PeerExpired);
+        }
+        if has_expired && !state.peer.key.protocol().is_post_quantum() {
             return Err(DropReason::PeerExpired);
         }
         if state.settings.psk == Psk::Awaited {

@@ -11,6 +11,7 @@ impl Device {
     pub(super) fn run_timers(&mut self, now: Now, id: PeerId) {
         self.follow_clock(now);
         self.follow_expiry(now, id);
+        self.consult_if_unvouched(now, id);
         let Some(state) = self.peers.get_mut(&id) else { return };
         let (peer, clocks, now) = (state.peer.clone(), now, now.monotonic);
         let fingerprint = peer.key.fingerprint();
