@@ -8,8 +8,9 @@ use super::Shared;
 use super::delivery::Delivery;
 use crate::sys::{self, MAX_SLOTS, SLOT_LEN};
 
-/// Bytes to take in per batch, so that they are still in the cache when they are opened and written.
-const BATCH_BYTES: usize = 192 << 10;
+/// Bytes to take in per batch: few enough to stay in the cache until they are written, and enough
+/// for several joined packets, whose acknowledgements then leave in one send.
+const BATCH_BYTES: usize = 384 << 10;
 const MIN_SLOTS: usize = BATCH_BYTES.div_ceil(SLOT_LEN);
 
 /// Full batches in a row between two looks at how full the socket is.
@@ -104,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_lone_small_datagram_does_not_open_every_slot_to_the_large_ones_behind_it() {
-        let batches = [(1, 64), (3, 64), (24, 64), (32, 1452), (32, 65_000)];
-        assert_eq!(batches.map(|(count, largest)| next_slots(count, largest)), [3, 6, 32, 32, 3]);
+        let batches = [(1, 64), (5, 64), (24, 64), (32, 1452), (32, 65_000)];
+        assert_eq!(batches.map(|(count, largest)| next_slots(count, largest)), [6, 10, 32, 32, 6]);
     }
 }

@@ -12,7 +12,7 @@ use crate::offload::{Segments, VIRTIO_HEADER_LEN};
 use crate::sys::{self, Framing};
 
 /// Packets sent before the other direction, and the clock, get a look.
-const BATCH: usize = 128;
+const BATCH: usize = 192;
 
 /// Bytes taken in before the queue is served. Or large packets would overflow it though the link has room.
 pub(super) const BATCH_BYTES: usize = 256 << 10;

@@ -21,8 +21,16 @@ enum Work {
     Cut {
         shape: Shape,
         payload_len: usize,
-        address_sum: u64,
+        sums: Sums,
     },
+}
+
+/// What all segments' checksums have in common. A segment's own fields are added as numbers,
+/// since reading back what was just written stalls the CPU.
+#[derive(Clone, Copy)]
+struct Sums {
+    ipv4: u64,
+    transport: u64,
 }
 
 impl pqwg_proto::Packet for Segments<'_> {
@@ -76,7 +84,12 @@ impl<'a> Segments<'a> {
         } else {
             shape.address_sum(packet)
         };
-        Some(Self { packet, work: Work::Cut { shape, payload_len: gso_size, address_sum } })
+        let own_fields: &[_] = if transport == Transport::Tcp { &[4, 6, 12, 16] } else { &[4, 6] };
+        let sums = Sums {
+            ipv4: sum_without(&packet[..start], &[2, 4, 10]),
+            transport: address_sum + sum_without(&packet[start..shape.payload_start], own_fields),
+        };
+        Some(Self { packet, work: Work::Cut { shape, payload_len: gso_size, sums } })
     }
 
     /// The packet as it was read, whose addresses all segments share.
@@ -117,35 +130,50 @@ impl<'a> Segments<'a> {
                     checksum::finish(checksum::sum(&self.packet[start..]), at - start == 6),
                 );
             }
-            Work::Cut { shape, payload_len, address_sum } => {
-                self.cut(shape, number, number * payload_len, address_sum, out)
+            Work::Cut { shape, payload_len, sums } => {
+                self.cut(shape, number, number * payload_len, sums, out)
             }
         }
     }
 
-    fn cut(&self, shape: Shape, number: usize, offset: usize, address_sum: u64, out: &mut [u8]) {
+    fn cut(&self, shape: Shape, number: usize, offset: usize, sums: Sums, out: &mut [u8]) {
         let (headers, payload) = self.packet.split_at(shape.payload_start);
         let payload = &payload[offset..][..out.len() - headers.len()];
         out[..headers.len()].copy_from_slice(headers);
         out[headers.len()..].copy_from_slice(payload);
 
-        if !shape.is_v6 {
-            put16(out, 4, get16(headers, 4).wrapping_add(number as u16));
+        let (len, start) = (out.len() as u16, shape.transport_start);
+        if shape.is_v6 {
+            put16(out, 4, len - IPV6_HEADER_LEN as u16);
+        } else {
+            let id = get16(headers, 4).wrapping_add(number as u16);
+            put16(out, 2, len);
+            put16(out, 4, id);
+            put16(out, 10, !checksum::fold(sums.ipv4 + u64::from(len) + u64::from(id)));
         }
-        shape.set_len(out, out.len());
-        put16(out, shape.checksum_at(), 0);
-        let segment = &mut out[shape.transport_start..];
-        if shape.transport == Transport::Tcp {
-            let sequence = get32(segment, 4).wrapping_add(offset as u32);
-            segment[4..8].copy_from_slice(&sequence.to_be_bytes());
+        let segment_len = len - start as u16;
+        let own_sum = if shape.transport == Transport::Tcp {
+            let sequence = get32(headers, start + 4).wrapping_add(offset as u32);
+            let mut flags = headers[start + TCP_FLAGS];
             if number > 0 {
-                segment[TCP_FLAGS] &= !CWR;
+                flags &= !CWR;
             }
-            if headers.len() + offset + payload.len() < self.packet.len() {
-                segment[TCP_FLAGS] &= !(FIN | PSH);
+            if offset + out.len() < self.packet.len() {
+                flags &= !(FIN | PSH);
             }
-        }
-        let sum = address_sum + segment.len() as u64 + checksum::sum(segment);
+            out[start + 4..][..4].copy_from_slice(&sequence.to_be_bytes());
+            out[start + TCP_FLAGS] = flags;
+            u64::from(sequence) + u64::from(u16::from_be_bytes([headers[start + 12], flags]))
+        } else {
+            put16(out, start + 4, segment_len);
+            segment_len.into()
+        };
+        let sum = sums.transport + u64::from(segment_len) + own_sum + checksum::sum(payload);
         put16(out, shape.checksum_at(), checksum::finish(sum, shape.transport == Transport::Udp));
     }
+}
+
+/// The sum of a header but for the words at `fields`.
+fn sum_without(header: &[u8], fields: &[usize]) -> u64 {
+    checksum::sum(header) + fields.iter().map(|&at| u64::from(!get16(header, at))).sum::<u64>()
 }
