@@ -21,7 +21,7 @@ struct Draft<'a> {
     peers: BTreeMap<Fingerprint, PeerPlan>,
     owners: BTreeMap<IpNet, Option<Fingerprint>>,
     /// The prefixes that each peer was given since it was last stripped.
-    given: BTreeMap<Fingerprint, Vec<IpNet>>,
+    given: BTreeSet<(Fingerprint, IpNet)>,
     /// Peers that have given up the prefixes which they had before the request.
     stripped: BTreeSet<Fingerprint>,
     common: CommonOptions,
@@ -48,7 +48,7 @@ impl State {
             predecessors: self.predecessors(request.mode, &changes),
             peers: BTreeMap::new(),
             owners: BTreeMap::new(),
-            given: BTreeMap::new(),
+            given: BTreeSet::new(),
             stripped: BTreeSet::new(),
             common: self.common.clone(),
         };
@@ -163,7 +163,7 @@ impl Draft<'_> {
             match edit {
                 PrefixChange::Add(prefix) => {
                     self.owners.insert(prefix.trunc(), Some(id));
-                    self.given.entry(id).or_default().push(prefix.trunc());
+                    self.given.insert((id, prefix.trunc()));
                 }
                 PrefixChange::Remove(prefix) => self.take(prefix.trunc(), id),
             }
@@ -213,7 +213,7 @@ impl Draft<'_> {
             let owner = self.owners.entry(prefix).or_insert(Some(former));
             if *owner == Some(former) {
                 *owner = Some(successor);
-                self.given.entry(successor).or_default().push(prefix);
+                self.given.insert((successor, prefix));
             }
         }
         self.remove(former);
@@ -245,8 +245,10 @@ impl Draft<'_> {
     fn strip(&mut self, id: Fingerprint) {
         let state = self.state;
         let had = state.peers.get(&id).filter(|_| self.stripped.insert(id));
-        let given = self.given.remove(&id).unwrap_or_default();
+        let given = self.given.range((id, IpNet::default())..).take_while(|it| it.0 == id);
+        let given: Vec<_> = given.map(|it| it.1).collect();
         for &prefix in had.into_iter().flat_map(|held| state.prefixes_of(held)).chain(&given) {
+            self.given.remove(&(id, prefix));
             self.take(prefix, id);
         }
     }

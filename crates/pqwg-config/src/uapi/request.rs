@@ -129,10 +129,14 @@ fn set_peer(peer: &mut PeerChange, key: &str, text: &str) -> Result<usize, Cause
             peer.replace_allowed_ips = field::flag(text)?;
             peer.allowed_ips.clear();
         }
-        "allowed_ip" => peer.allowed_ips.push(match text.strip_prefix('-') {
-            Some(prefix) => PrefixChange::Remove(value::prefix(prefix)?.trunc()),
-            None => PrefixChange::Add(value::prefix(text)?.trunc()),
-        }),
+        "allowed_ip" => {
+            // Most peers have two at most. The list leaves a hole between keys that stay in memory.
+            peer.allowed_ips.reserve_exact(if peer.allowed_ips.is_empty() { 2 } else { 0 });
+            peer.allowed_ips.push(match text.strip_prefix('-') {
+                Some(prefix) => PrefixChange::Remove(value::prefix(prefix)?.trunc()),
+                None => PrefixChange::Add(value::prefix(text)?.trunc()),
+            });
+        }
         "protocol_version" if text == "1" => {}
         "protocol_version" => return Err(Cause::Expected("protocol_version=1")),
         _ => return peer.receive(key, text).ok_or(Cause::Expected("a key of a peer"))?,

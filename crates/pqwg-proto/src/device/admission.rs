@@ -170,7 +170,7 @@ impl Device {
                 .open_initiation(index)
                 .and_then(|initiation| initiation.mac1s().find_map(open)),
         };
-        state.cookie = Some(cookie.ok_or(DropReason::BadHandshake)?);
+        state.cookie = Some(Box::new(cookie.ok_or(DropReason::BadHandshake)?));
         // The hello goes out again at once, with mac2. But only once, however many replies come.
         if let Some(initiation) = state.open_initiation(index)
             && !std::mem::replace(&mut initiation.was_repeated_for_cookie, true)

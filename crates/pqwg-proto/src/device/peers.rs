@@ -176,7 +176,7 @@ pub(super) struct PeerState {
     pub(super) initiation_queued: bool,
     pub(super) unanswered: u32,
     pub(super) last_sent_timestamp: Timestamp,
-    pub(super) cookie: Option<Cookie>,
+    pub(super) cookie: Option<Box<Cookie>>,
     pub(super) timer_at: Option<Moment>,
     /// Whether some peer's `Via` has ever named it.
     pub(super) was_hub: bool,

@@ -14,7 +14,7 @@ const ONCE_ANSWERED: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Adoption {
-    proposal: Option<Proposal>,
+    proposal: Option<Box<Proposal>>,
     last_timestamp: Timestamp,
     /// The highest timestamp taken on each session that is still held.
     taken: Vec<(SessionId, Timestamp)>,
@@ -34,8 +34,8 @@ impl Adoption {
     pub(crate) fn poll(&mut self, now: Now, current: Option<SessionId>) -> Option<Timestamp> {
         if self.proposal.as_ref().map(|proposal| proposal.session) != current {
             self.last_timestamp = self.last_timestamp.next(now.unix);
-            self.proposal =
-                current.map(|session| Proposal { session, sent_at: None, is_answered: false });
+            self.proposal = current
+                .map(|session| Proposal { session, sent_at: None, is_answered: false }.into());
         }
         let proposal = self.proposal.as_mut().filter(|it| it.due_at() <= now.monotonic)?;
         proposal.sent_at = Some(now.monotonic);
@@ -62,7 +62,7 @@ impl Adoption {
     /// Rule X4: the leader takes the answer.
     pub(crate) fn adopted_came(&mut self, session: SessionId, current: Option<SessionId>) {
         let is_current = |it: &&mut Proposal| it.session == session && current == Some(session);
-        if let Some(proposal) = self.proposal.as_mut().filter(is_current) {
+        if let Some(proposal) = self.proposal.as_deref_mut().filter(is_current) {
             proposal.is_answered = true;
             self.agree(session);
         }

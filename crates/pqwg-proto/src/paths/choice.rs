@@ -121,7 +121,8 @@ impl Paths {
         if let Some(current) = self.current.filter(is_concerned) {
             // A peer that called us may sit behind a NAT, and hear only the address that it called.
             let source = current.local.filter(|_| self.is_known(current));
-            self.former_source = source.map(|source| (source, None)).or(self.former_source);
+            self.former_source =
+                source.map(|it| Box::new((it, None))).or(self.former_source.take());
             self.forget_local_address();
         } else if !self.known.iter().any(is_concerned) {
             return false;
@@ -188,7 +189,7 @@ impl Paths {
     /// Makes `path` the current one, having just heard the peer on it.
     pub(super) fn take(&mut self, now: Moment, mut path: Way) {
         // Packets that were on their way when the routes changed must not bring the old source back.
-        if let Some((source, until)) = &mut self.former_source
+        if let Some((source, until)) = self.former_source.as_deref_mut()
             && path.local == Some(*source)
         {
             if now < *until.get_or_insert(now + QUIET) {

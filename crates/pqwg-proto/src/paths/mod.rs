@@ -56,7 +56,7 @@ pub(crate) struct Paths {
     /// An address that we have just left because it loses our datagrams, and until when that counts.
     shunned: Option<Box<(SocketAddr, Moment)>>,
     /// Our source address before the routes changed, and until when packets to it count as late.
-    former_source: Option<(IpAddr, Option<Moment>)>,
+    former_source: Option<Box<(IpAddr, Option<Moment>)>>,
 
     search: Option<Search>,
     backoff: Backoff,
