@@ -127,6 +127,8 @@ fn a_limited_expired_or_removed_member_loses_its_direct_path() {
         other.reach("10.7.0.2");
         after("pqwg peer set vpn m3 --expires 0s", |it| it.unwrap().expires.is_some());
         other.assert_blocked(one, "10.7.0.2");
+        // Nor does it wait for a fault in the file to be mended.
+        hub.edit("vpn", "PublicEndpoint", "PublicEndpiont");
         after("pqwg set vpn peer m3 remove", |it| it.is_none());
     });
 }
@@ -208,6 +210,18 @@ fn an_endpoint_that_never_answers_strands_nobody() {
             });
         }
         member.sh("pqwg down vpn; pqwg up --wait vpn");
+        member.reach("10.7.0.1");
+    });
+}
+
+#[test]
+fn a_reload_without_the_stored_profile_strands_nobody() {
+    lab::run(&[], || {
+        let network = Network::new(1);
+        let member = &network.members[0];
+        eventually("it is stored", || member.exists("/etc/pqwg/vpn.profile"));
+        member.sh("rm /etc/pqwg/vpn.profile; pqwg reload vpn");
+        eventually("it is stored again", || member.exists("/etc/pqwg/vpn.profile"));
         member.reach("10.7.0.1");
     });
 }

@@ -143,6 +143,21 @@ fn of_machines_that_race_one_wins_and_no_removal_revives_the_invitation() {
 }
 
 #[test]
+fn a_repeat_does_not_bring_back_a_peer_that_was_removed_from_the_interface() {
+    lab::run(&[], || {
+        let (server, laptop) = started();
+        let line = server.sh("pqwg invite vpn laptop");
+        laptop.configure("vpn", "# mine\n");
+        assert_has(laptop.fails(join(&line, "")), "stays good for this machine");
+        server.sh("pqwg set vpn peer laptop remove");
+        laptop.write("log", "");
+        let _repeat = laptop.spawn(join(&line, "work 2>log"));
+        eventually("it has a welcome", || laptop.read("log").contains("has admitted it"));
+        assert!(names(&server).is_empty());
+    });
+}
+
+#[test]
 fn junk_replays_and_withdrawn_or_expired_invitations_get_no_answer() {
     lab::run(&[], || {
         let (server, laptop) = started();

@@ -45,11 +45,11 @@ pub struct Following {
     own: Config,
     follower: Follower,
     in_force: Option<Held>,
-    /// The Unix time of the latest question.
-    asked_at: u64,
+    /// The Unix time of the question that is open.
+    asked_at: Option<u64>,
     next_try: Instant,
     failures: u32,
-    /// Each cause is logged once in a row.
+    /// The latest cause of failure since a whole profile came into force. Each is logged once in a row.
     complaint: String,
 }
 
@@ -60,12 +60,21 @@ impl Following {
         let follower = Follower::new(&own, held)?;
         let in_force = follower.held().cloned();
         let (next_try, complaint) = (Instant::now(), String::new());
-        Some(Self { own, follower, in_force, asked_at: 0, next_try, failures: 0, complaint })
+        Some(Self { own, follower, in_force, asked_at: None, next_try, failures: 0, complaint })
     }
 
     /// The config that it was given.
     pub fn own(&self) -> &Config {
         &self.own
+    }
+
+    /// Call after a reload that may have been another's, with the stored profile that it went by.
+    /// If that is missing or older, the latest comes into force again.
+    pub fn note_reload(&mut self, stored: Option<Held>) {
+        let stored = stored.filter(|held| Some(*held.pin) == self.own.interface.follow);
+        if stored.as_ref().map(|it| it.serial) != self.in_force.as_ref().map(|it| it.serial) {
+            self.in_force = stored;
+        }
     }
 
     /// Follows until `letters`, which come from the tunnel, end.
@@ -83,24 +92,15 @@ impl Following {
     pub fn take(&mut self, letter: Letter, home: &mut impl Home) {
         match letter {
             Letter::News(edition) => {
-                self.failures = 0;
+                // It may be a revocation, which must not sit out the pause after a failure.
+                (self.failures, self.next_try) = (0, self.next_try.min(Instant::now() + PACE));
                 self.follower.hear(edition, unix_time());
                 if self.follower.awaits_proof() {
                     self.prove(home);
                 }
             }
-            Letter::Answer(answer)
-                if unix_time().abs_diff(self.asked_at) < LATEST_ANSWER.as_secs() =>
-            {
-                match self.follower.take(&answer) {
-                    Ok(()) => self.restrict(home),
-                    Err(refusal) => self.fail(format!("a profile is refused: {refusal}")),
-                }
-            }
-            Letter::Answer(_) | Letter::NoAnswer => {
-                self.follower.miss();
-                self.fail("the server has sent no profile".into());
-            }
+            Letter::Answer(answer) => self.take_answer(Some(&answer), home),
+            Letter::NoAnswer => self.take_answer(None, home),
             _ => {}
         }
     }
@@ -115,15 +115,32 @@ impl Following {
             return None;
         }
         let wait = self.next_try.saturating_duration_since(Instant::now());
-        if is_ready && (wait.is_zero() || self.failures == 0) {
+        if is_ready && (wait.is_zero() || !self.has_failed()) {
             self.apply(home);
         }
-        if !wait.is_zero() && (self.follower.wants_profile() || self.failures > 0) {
+        if !wait.is_zero() && (self.follower.wants_profile() || self.has_failed()) {
             return Some(wait);
         }
         self.ask(home);
-        (self.failures > 0)
-            .then(|| self.next_try.saturating_duration_since(Instant::now()).max(PACE))
+        self.has_failed().then(|| self.next_try.saturating_duration_since(Instant::now()).max(PACE))
+    }
+
+    fn has_failed(&self) -> bool {
+        !self.complaint.is_empty()
+    }
+
+    /// Only one counts for each question, so a broken worker cannot fill the log with them.
+    fn take_answer(&mut self, answer: Option<&[u8]>, home: &mut impl Home) {
+        let Some(asked_at) = self.asked_at.take() else { return };
+        let is_in_time = unix_time().abs_diff(asked_at) < LATEST_ANSWER.as_secs();
+        match answer.filter(|_| is_in_time).map(|answer| self.follower.take(answer)) {
+            Some(Ok(())) => self.restrict(home),
+            Some(Err(refusal)) => self.fail(format!("a profile is refused: {refusal}")),
+            None => {
+                self.follower.miss();
+                self.fail("the server has sent no profile".into());
+            }
+        }
     }
 
     fn ask(&mut self, home: &mut impl Home) {
@@ -133,7 +150,7 @@ impl Following {
         }
         if let Some(question) = self.follower.question(nonce, unix_time()) {
             self.next_try = self.next_try.max(Instant::now() + PACE);
-            self.asked_at = unix_time();
+            self.asked_at = Some(unix_time());
             home.post(Reply::Ask(question));
         }
     }
@@ -225,7 +242,9 @@ fn changes(old: &Config, new: &Config) -> Vec<PeerChange> {
         match staying.get(&id(peer)) {
             Some(&now) if now == peer => return None,
             Some(now) if now.is_followed.is_some() => {
-                change.vouches_until = Some(now.vouches_until)
+                change.vouches_until = Some(now.vouches_until);
+                // A member's first limit turns the rules of the config's groups into each peer's own.
+                change.may_reach = (now.may_reach != peer.may_reach).then(|| now.may_reach.clone());
             }
             Some(now) if !now.is_dropped => {
                 let whole = now.to_change();

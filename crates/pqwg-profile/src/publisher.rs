@@ -6,10 +6,11 @@ use std::net::IpAddr;
 use pqwg_config::config::{Config, PeerTerms};
 use pqwg_config::names::Labels;
 use pqwg_config::profile::{Head, Member, Text};
+use pqwg_config::words::join;
 use pqwg_fleet::{keys, profile, roster};
 use pqwg_proto::{Edition, Fingerprint, MAX_ANSWER, NetworkSigner, Protocol, PublicKey, hash};
 
-use crate::wire::{self, Answer, Nonce, Question, Tag};
+use crate::wire::{self, Answer, Digest, Nonce, Question, Tag};
 
 /// Answers followers' questions. It keeps no state of theirs, and no secret but the network key.
 pub struct Publisher {
@@ -18,6 +19,8 @@ pub struct Publisher {
     heads: HashMap<Fingerprint, Head>,
     /// In the order of their ids.
     members: Vec<Listed>,
+    /// Stands for what each member may reach.
+    rules: Digest,
 }
 
 struct Listed {
@@ -40,8 +43,8 @@ impl Publisher {
         }
         let signer = config.interface.network_key.as_ref().and_then(|key| key.signer().ok());
         let signer = signer.ok_or("it has no NetworkKey; `pqwg pin` makes one")?;
-        let mut this =
-            Self { signer, own_keys: Vec::new(), heads: HashMap::new(), members: Vec::new() };
+        let (own_keys, heads, members) = Default::default();
+        let mut this = Self { signer, own_keys, heads, members, rules: digest_of_rules(config) };
         let labels = config.labels(name);
         for (at, (peer, terms)) in config.peers.iter().zip(config.terms()).enumerate() {
             let (id, protocol) = (peer.public_key.fingerprint(), peer.public_key.protocol());
@@ -72,6 +75,13 @@ impl Publisher {
         Ok(this)
     }
 
+    /// Leaves out the peers that `is_running` no longer holds for. This needs no config.
+    pub fn retain(&mut self, is_running: impl Fn(Fingerprint) -> bool) {
+        self.heads.retain(|&id, _| is_running(id));
+        self.members.retain(|listed| is_running(*listed.member.id));
+        self.number_editions();
+    }
+
     /// For the tunnel, which tells each follower its own.
     pub fn editions(&self) -> Vec<(Fingerprint, Edition)> {
         self.heads.iter().map(|(&id, head)| (id, *head.edition)).collect()
@@ -98,13 +108,10 @@ impl Publisher {
 
     /// Rule F6. One digest stands for the whole mesh, so that this takes no time for each pair.
     fn number_editions(&mut self) {
-        let digest = |listed: &Listed| {
-            let may_reach = listed.terms.reach().into_iter().map(Text).collect();
-            let whole = Member { may_reach, ..listed.member.clone() };
-            hash(&[&serde_json::to_vec(&whole).unwrap_or_default()])
-        };
-        let mesh = hash(&[self.members.iter().map(digest).collect::<Vec<_>>().as_flattened()]);
+        let members: Vec<_> = self.members.iter().map(|listed| &listed.member).collect();
+        let mesh = hash(&[&self.rules, &serde_json::to_vec(&members).unwrap_or_default()]);
         for head in self.heads.values_mut() {
+            head.edition = Text(Edition::NONE);
             let terms = serde_json::to_vec(head).unwrap_or_default();
             let others = if head.is_member { &mesh[..] } else { &[] };
             head.edition = Text(self.signer.edition(&[&terms, others]));
@@ -183,4 +190,17 @@ impl Listed {
         member.exit_reach.retain(|_| other.member.is_exit);
         member
     }
+}
+
+/// A rule that names a group spells out its addresses, so members with the same lines share that work.
+fn digest_of_rules(config: &Config) -> Digest {
+    let (mut known, mut all) = (HashMap::new(), Vec::new());
+    let peers = config.peers.iter().zip(config.terms());
+    for (peer, terms) in peers.filter(|(peer, _)| roster::is_member(peer)) {
+        let lines = (join(&peer.may_reach, " "), &peer.groups, peer.may_reach_routes);
+        let spell_out = || hash(&[join(terms.reach(), " ").as_bytes()]);
+        all.extend(peer.public_key.fingerprint().as_bytes());
+        all.extend(*known.entry(lines).or_insert_with(spell_out));
+    }
+    hash(&[&all])
 }

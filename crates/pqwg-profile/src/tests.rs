@@ -1,5 +1,7 @@
 //! A publisher and a follower, joined by hand.
 
+use std::time::{Duration, Instant};
+
 use pqwg_config::config::{Config, Consent, Options, PeerConfig};
 use pqwg_config::words::join;
 use pqwg_config::{Request, Status};
@@ -593,4 +595,86 @@ fn a_follower_takes_no_unsafe_label_and_no_public_domain_unasked() {
         let config = own("FollowAllow = example.com", "").following(Some(&held));
         assert_eq!(host_names(&config), "hub.example.com", "{label}");
     }
+}
+
+/// Alice, once a host that cannot apply it has been given the profile of `new`.
+fn stuck(own: Config, old: &Publisher, new: &Publisher) -> (Following, Stubborn) {
+    let (mut following, mut home) =
+        (Following::new(own, Some(held_from(old))).unwrap(), Stubborn::default());
+    following.poll(&mut home);
+    let answer = new.answer(id(ALICE), &home.questions[0], &[0; 32]).unwrap();
+    following.take(Letter::Answer(answer), &mut home);
+    (following, home)
+}
+
+#[test]
+fn a_member_s_first_limit_does_not_lift_the_server_s() {
+    let own = own("", "[Group]\nName = all\nMayReach = 10.7.0.2:22/tcp");
+    let with = |bob| server(&[(ALICE, MEMBER), (BOB, bob)]);
+    let (_, home) = stuck(own, &with(MEMBER), &with("Relay = true\nMayReach = none"));
+    let request = &home.requests[0];
+    assert!(request.groups.iter().flatten().all(|group| group.may_reach.is_empty()));
+    let hub = request.peers.iter().find(|it| it.fingerprint == id(SERVER)).unwrap();
+    assert_eq!(join(hub.may_reach.iter().flatten(), ""), "10.7.0.2/32:22/tcp");
+}
+
+#[test]
+fn news_cuts_the_pause_after_a_failure_short_but_a_flood_of_it_makes_no_flood_of_reloads() {
+    let new = server(&[(ALICE, "ClientRoutes = 10.1.0.0/16")]);
+    let (mut following, mut home) = stuck(own("", ""), &server(&[(ALICE, "")]), &new);
+    let (start, pace) = (Instant::now(), Duration::from_millis(250));
+    following.poll(&mut home);
+    for _ in 0..1000 {
+        following.take(Letter::News(edition_for_alice(&new)), &mut home);
+        let before = home.reloads;
+        let wait = following.poll(&mut home).unwrap();
+        assert!(wait <= pace || home.reloads > before, "{wait:?}");
+    }
+    assert!(pace * (home.reloads - 1) <= start.elapsed(), "{}", home.reloads);
+}
+
+#[test]
+fn answers_to_no_question_count_for_nothing() {
+    let (mut following, home) =
+        (Following::new(own("", ""), None).unwrap(), &mut Stubborn::default());
+    for _ in 0..5 {
+        following.take(Letter::NoAnswer, home);
+        following.take(Letter::Answer(vec![0]), home);
+    }
+    assert_eq!((following.poll(home), home.questions.len()), (None, 1));
+}
+
+#[test]
+fn a_reload_with_an_older_stored_profile_or_none_is_followed_by_the_latest() {
+    let older = held_from(&server(&[(ALICE, "")]));
+    let latest = Held { serial: 2, ..older.clone() };
+    for (stored, reloads) in [(Some(latest.clone()), 0), (Some(older), 1), (None, 1)] {
+        let (mut following, home) =
+            (Following::new(own("", ""), Some(latest.clone())).unwrap(), &mut Stubborn::default());
+        following.note_reload(stored);
+        following.poll(home);
+        assert_eq!(home.reloads, reloads);
+    }
+}
+
+#[test]
+fn an_edition_changes_with_the_addresses_that_a_group_stands_for() {
+    let edition = |alice: &str| {
+        let alice = format!("{MEMBER}\n{alice}");
+        let bob = "Relay = true\nMayReach = @ops\n[Group]\nName = ops";
+        edition_for_alice(&server(&[(ALICE, &alice), (4, "Groups = ops"), (BOB, bob)]))
+    };
+    assert_ne!(edition(""), edition("Groups = ops"));
+}
+
+#[test]
+fn a_peer_that_has_gone_leaves_the_profiles_without_a_new_reading_of_the_config() {
+    let mut server = server(&[(ALICE, MEMBER), (BOB, MEMBER)]);
+    let (mut follower, before) = (alice(), edition_for_alice(&server));
+    sync(&mut follower, &server);
+    server.retain(|_| true);
+    assert_eq!(edition_for_alice(&server), before);
+    server.retain(|peer| peer != id(BOB));
+    sync(&mut follower, &server);
+    assert_eq!((follower.held().unwrap().members.len(), server.editions().len()), (0, 1));
 }

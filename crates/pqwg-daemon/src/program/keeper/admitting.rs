@@ -229,9 +229,12 @@ impl Work {
                 return Ok(claim.refuse(refusal));
             }
         };
-        let joined = edit.new.as_ref().filter(|_| edit.changes_file()).map(|peer| peer.label());
-        self.commit(edit)?;
-        joined.inspect(|peer| log::info!("{peer} has joined, with the key {id}"));
+        // Rule J5: a repeat must not bring back a peer that `pqwg set` has removed.
+        if edit.changes_file() {
+            let joined = edit.new.as_ref().map(|peer| peer.label());
+            self.commit(edit)?;
+            joined.inspect(|peer| log::info!("{peer} has joined, with the key {id}"));
+        }
         // A signature with stale coins is as good, so a failing generator stops nothing.
         let mut coins = [0; 32];
         let _ = getrandom::fill(&mut coins);

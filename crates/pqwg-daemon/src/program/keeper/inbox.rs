@@ -8,18 +8,14 @@ use pqwg_proto::{Fingerprint, Letter};
 
 const MAX_LETTERS: usize = 4096;
 
+/// Each letter sees the changes that came before it, and waits for no later one.
 #[derive(Default)]
 pub(super) struct Inbox {
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<VecDeque<Mail>>,
     arrival: Condvar,
 }
 
-#[derive(Default)]
-struct Waiting {
-    running: Option<Vec<Fingerprint>>,
-    letters: VecDeque<Letter>,
-}
-
+#[derive(Debug, PartialEq)]
 pub(super) enum Mail {
     Running(Vec<Fingerprint>),
     Letter(Letter),
@@ -27,34 +23,55 @@ pub(super) enum Mail {
 
 impl Inbox {
     pub(super) fn put(&self, letter: Letter) -> Result<(), Letter> {
-        let letters = &mut self.waiting.lock().letters;
+        let mut waiting = self.waiting.lock();
         // Only these can be large, and only the latest can count.
         if matches!(letter, Letter::Answer(_)) {
-            letters.retain(|older| !matches!(older, Letter::Answer(_)));
+            waiting.retain(|older| !matches!(older, Mail::Letter(Letter::Answer(_))));
         }
-        if letters.len() >= MAX_LETTERS {
+        if waiting.len() >= MAX_LETTERS {
             return Err(letter);
         }
-        letters.push_back(letter);
+        waiting.push_back(Mail::Letter(letter));
         self.arrival.notify_one();
         Ok(())
     }
 
+    /// It takes the place of one that still waits.
     pub(super) fn put_running(&self, running: Vec<Fingerprint>) {
-        self.waiting.lock().running = Some(running);
+        let mut waiting = self.waiting.lock();
+        match waiting.iter().position(|mail| matches!(mail, Mail::Running(_))) {
+            Some(at) => waiting[at] = Mail::Running(running),
+            None => waiting.push_back(Mail::Running(running)),
+        }
         self.arrival.notify_one();
     }
 
-    /// Waits for mail, at most for `limit`. A change comes before the letters, so that they see it.
+    /// Waits for mail, at most for `limit`.
     pub(super) fn next(&self, limit: Option<Duration>) -> Option<Mail> {
         let mut waiting = self.waiting.lock();
-        let is_empty =
-            |waiting: &mut Waiting| waiting.running.is_none() && waiting.letters.is_empty();
+        let is_empty = |waiting: &mut VecDeque<Mail>| waiting.is_empty();
         match limit {
             Some(limit) => _ = self.arrival.wait_while_for(&mut waiting, is_empty, limit),
             None => self.arrival.wait_while(&mut waiting, is_empty),
         }
-        let running = waiting.running.take().map(Mail::Running);
-        running.or_else(|| waiting.letters.pop_front().map(Mail::Letter))
+        waiting.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_of_changes_holds_up_no_question() {
+        let (inbox, id) = (Inbox::default(), |byte| Fingerprint::from_bytes([byte; 32]));
+        let next = || inbox.next(Some(Duration::ZERO));
+        inbox.put_running(vec![id(1)]);
+        inbox.put(Letter::Question(id(1), vec![])).unwrap();
+        inbox.put_running(vec![id(2)]);
+        assert_eq!(next(), Some(Mail::Running(vec![id(2)])));
+        inbox.put_running(vec![id(3)]);
+        assert_eq!(next(), Some(Mail::Letter(Letter::Question(id(1), vec![]))));
+        assert_eq!((next(), next()), (Some(Mail::Running(vec![id(3)])), None));
     }
 }

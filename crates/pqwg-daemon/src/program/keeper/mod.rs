@@ -134,16 +134,18 @@ impl Work {
         }
     }
 
-    /// A file that cannot be read leaves all as it was.
+    /// A file that cannot be read leaves all as it was, but a peer that has gone is in no profile.
     fn read_config(&mut self) {
         let Some(path) = self.place.path() else { return };
-        let read = Config::load_with(&path, self.place.options.without_profile()).and_then(|own| {
-            if self.is_followed {
-                self.publish(&own);
-            }
-            if self.following.as_ref().is_none_or(|it| *it.own() != own) {
-                let held = own.interface.follow.map(|_| Held::load(&path)).transpose()?;
-                self.following = Following::new(own, held.flatten());
+        let own = Config::load_with(&path, self.place.options.without_profile());
+        if self.is_followed {
+            self.publish(own.as_ref().ok());
+        }
+        let read = own.and_then(|own| {
+            let held = own.interface.follow.map(|_| Held::load(&path)).transpose()?.flatten();
+            match &mut self.following {
+                Some(following) if *following.own() == own => following.note_reload(held),
+                following => *following = Following::new(own, held),
             }
             Ok(())
         });
@@ -153,14 +155,18 @@ impl Work {
         sys::release_memory();
     }
 
-    fn publish(&mut self, config: &Config) {
+    fn publish(&mut self, config: Option<&Config>) {
         let is_running = |id| self.running.binary_search(&id).is_ok();
-        self.publisher =
-            Publisher::new(&self.place.name, config, is_running, &pqwg_host::upstream_resolvers())
+        if let Some(config) = config {
+            let resolvers = pqwg_host::upstream_resolvers();
+            self.publisher = Publisher::new(&self.place.name, config, is_running, &resolvers)
                 .inspect_err(|cause| {
                     log::warn!("a peer follows this server, and gets no profile: {cause}")
                 })
                 .ok();
+        } else if let Some(publisher) = &mut self.publisher {
+            publisher.retain(is_running);
+        }
         (self.place.post)(Reply::Editions(
             self.publisher.iter().flat_map(Publisher::editions).collect(),
         ));
