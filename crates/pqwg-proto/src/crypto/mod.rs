@@ -3,8 +3,8 @@
 #[cfg(not(pqwg_stand_ins))]
 pub(crate) mod aes;
 #[cfg(not(pqwg_stand_ins))]
-#[cfg_attr(feature = "asm", path = "aws_lc.rs")]
-#[cfg_attr(not(feature = "asm"), path = "portable.rs")]
+#[cfg_attr(all(feature = "asm", not(target_os = "android")), path = "aws_lc.rs")]
+#[cfg_attr(any(not(feature = "asm"), target_os = "android"), path = "portable.rs")]
 mod backend;
 #[cfg(not(pqwg_stand_ins))]
 mod blake2s;

@@ -42,7 +42,11 @@ impl Trust {
 }
 
 fn client_config(roots: Vec<Vec<u8>>) -> io::Result<ClientConfig> {
+    #[cfg(not(target_os = "android"))]
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    #[cfg(target_os = "android")]
+    #[allow(deprecated, reason = "its TLS is classical, but what that carries is sealed already")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = Verifier::new(roots, provider.clone()).ok_or_else(|| {
         io::Error::other("found no root certificate; install ca-certificates, or set SSL_CERT_FILE")
     })?;

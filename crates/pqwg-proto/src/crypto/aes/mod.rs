@@ -3,8 +3,10 @@
 #[cfg_attr(feature = "asm", path = "hardware.rs")]
 #[cfg_attr(not(feature = "asm"), path = "absent.rs")]
 mod backend;
-#[cfg(all(feature = "asm", target_arch = "x86_64"))]
-mod vaes;
+#[cfg(all(feature = "asm", not(target_os = "android")))]
+mod fastest_key;
+#[cfg(all(feature = "asm", any(target_arch = "x86_64", target_os = "android")))]
+mod ring_key;
 
 pub(crate) use backend::{AesGcm, is_in_hardware};
 

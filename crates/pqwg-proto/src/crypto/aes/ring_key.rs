@@ -1,4 +1,4 @@
-//! ring's AES-256-GCM, which uses the wide AES instructions without AVX-512. AWS-LC's does not.
+//! ring's AES-256-GCM.
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 
@@ -7,13 +7,6 @@ use crate::crypto::{Refused, Tag};
 /// ring wipes nothing. So the key stays at one address, and is overwritten there when dropped.
 /// Making one leaves copies on the stack, which the caller must scrub.
 pub(super) struct Key(Box<LessSafeKey>);
-
-pub(super) fn is_fastest() -> bool {
-    is_x86_feature_detected!("vaes")
-        && is_x86_feature_detected!("vpclmulqdq")
-        && is_x86_feature_detected!("avx2")
-        && !is_x86_feature_detected!("avx512vl")
-}
 
 impl Key {
     pub(super) fn new(key: &[u8]) -> Result<Self, Refused> {
