@@ -17,8 +17,9 @@ final class PacketTunnelProvider: NEPacketTunnelProvider {
         )
         try await setTunnelNetworkSettings(Self.systemSettings(config.networkSettings()))
         let system = SystemSide(flow: packetFlow)
+        // On a network with only IPv6, an IPv4 endpoint is reached at the address that the resolver makes of it.
         let started = try Tunnel.overPackets(
-            sink: system, config: config, platform: system, options: TunnelOptions()
+            sink: system, config: config, platform: system, options: TunnelOptions(resolveAddresses: true)
         )
         current.withLock { $0 = started }
         monitor.pathUpdateHandler = { [weak self] _ in try? self?.tunnel?.networkChanged() }
@@ -63,8 +64,9 @@ final class PacketTunnelProvider: NEPacketTunnelProvider {
         settings.ipv4Settings = ipv4
 
         let own6 = ours.addresses.filter(\.isIpv6)
+        // iOS ignores an address whose prefix is longer than 120 bits.
         let ipv6 = NEIPv6Settings(
-            addresses: own6.map(\.address), networkPrefixLengths: own6.map { NSNumber(value: $0.length) }
+            addresses: own6.map(\.address), networkPrefixLengths: own6.map { NSNumber(value: min($0.length, 120)) }
         )
         ipv6.includedRoutes = ours.routes.filter(\.isIpv6).map {
             NEIPv6Route(destinationAddress: $0.address, networkPrefixLength: NSNumber(value: $0.length))
@@ -74,7 +76,7 @@ final class PacketTunnelProvider: NEPacketTunnelProvider {
         if !ours.dnsServers.isEmpty {
             let dns = NEDNSSettings(servers: ours.dnsServers)
             dns.searchDomains = ours.searchDomains
-            dns.matchDomains = [""]
+            dns.matchDomains = ours.dnsDomains.isEmpty ? [""] : ours.dnsDomains
             settings.dnsSettings = dns
         }
         return settings
@@ -103,6 +105,7 @@ private final class SystemSide: Platform, PacketSink, @unchecked Sendable {
     }
 
     func resolve(host: String) throws -> [String] {
+        // With no flags, iOS also translates a literal IPv4 address for NAT64.
         var hints = addrinfo()
         hints.ai_socktype = SOCK_DGRAM
         var list: UnsafeMutablePointer<addrinfo>?

@@ -1,13 +1,16 @@
 //! A checked config, and what the system's VPN builder needs from it.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 
 use pqwg_config::config::{AnyPrivateKey, Config, Forward, Key, KillSwitch, Options, Table};
-use pqwg_config::{EndpointSpec, Mode, PskSource, Request};
+use pqwg_config::{EndpointSpec, FallbackSpec, Mode, PskSource, Request};
+use pqwg_profile::Held;
 use pqwg_proto::{IpNet, RekeyAfter};
 use zeroize::Zeroizing;
 
 use crate::error::guard;
+use crate::overview::Overview;
 use crate::{PqwgError, keys};
 
 const MAX_TEXT: usize = 1 << 20;
@@ -23,7 +26,13 @@ const ONLY_FOR_DAEMON: &str = "this is only for the daemon; remove the line";
 
 /// A config that has been checked.
 #[derive(uniffi::Object)]
-pub struct TunnelConfig(Config);
+pub struct TunnelConfig {
+    /// As it was written.
+    pub(crate) own: Config,
+    pub(crate) profile: Option<Held>,
+    /// What the two come to.
+    pub(crate) effective: Config,
+}
 
 /// What to give `VpnService.Builder` or `NEPacketTunnelNetworkSettings`.
 #[derive(Clone, Debug, PartialEq, Eq, uniffi::Record)]
@@ -34,6 +43,8 @@ pub struct NetworkSettings {
     pub routes: Vec<Prefix>,
     /// The addresses of name servers.
     pub dns_servers: Vec<String>,
+    /// The only domains that go to those servers. If it is empty, all do.
+    pub dns_domains: Vec<String>,
     /// Domains to search.
     pub search_domains: Vec<String>,
     /// The config's MTU, or 1,280.
@@ -63,8 +74,13 @@ impl TunnelConfig {
             if text.len() > MAX_TEXT {
                 return Err(PqwgError::in_config("the config is larger than the limit of 1 MiB"));
             }
-            let parse =
-                |text: &str| Config::parse_with(text, "", Options::default().refuse_key_files());
+            let parse = |text: &str| {
+                Config::parse_with(
+                    text,
+                    "",
+                    Options::default().refuse_key_files().without_profile(),
+                )
+            };
             let mut config = parse(&text)?;
             refuse_what_an_app_must_not_do(&config)?;
             refuse_too_many_names(&config)?;
@@ -78,26 +94,54 @@ impl TunnelConfig {
                 config = parse(&text)
                     .map_err(|it| PqwgError::InvalidKey { reason: it.cause.to_string() })?;
             }
-            Ok(Self(config))
+            Ok(Self::of(config, None))
         })
+    }
+
+    /// This config with a stored profile. An `exit` takes the place of its `UseExit`: a member's, or
+    /// an empty one for none.
+    #[uniffi::method(default(exit = None))]
+    pub fn following(
+        &self,
+        profile: Option<Vec<u8>>,
+        exit: Option<String>,
+    ) -> Result<Self, PqwgError> {
+        guard(|| {
+            let profile = profile.map(|bytes| Held::from_bytes(&bytes)).transpose();
+            let mut own = self.own.clone();
+            if let Some(exit) = exit {
+                let choice = (!exit.is_empty()).then(|| exit.parse()).transpose();
+                own.interface.use_exit = choice.map_err(PqwgError::in_config)?;
+            }
+            Ok(Self::of(own, profile.map_err(PqwgError::in_config)?))
+        })
+    }
+
+    /// What to show the user of it.
+    pub fn overview(&self) -> Result<Overview, PqwgError> {
+        guard(|| Ok(self.into()))
     }
 
     /// The addresses, routes, DNS and MTU.
     pub fn network_settings(&self) -> Result<NetworkSettings, PqwgError> {
         guard(|| {
-            let interface = &self.0.interface;
-            let routed = self.0.routed().filter(|_| interface.table != Table::Off);
+            let interface = &self.effective.interface;
+            let routed = self.effective.routed().filter(|_| interface.table != Table::Off);
             let routes: BTreeSet<_> = routed.collect();
+            let domains = &interface.dns_search;
+            let splits_dns = domains.iter().any(|it| it.starts_with('~'))
+                && !domains.iter().any(|it| it == "~.")
+                && !interface.dns.is_empty();
             Ok(NetworkSettings {
                 addresses: interface.addresses.iter().map(Prefix::from).collect(),
                 routes: routes.iter().map(Prefix::from).collect(),
                 dns_servers: interface.dns.iter().map(ToString::to_string).collect(),
-                search_domains: interface
-                    .dns_search
+                dns_domains: domains
                     .iter()
-                    .filter(|it| !it.starts_with('~'))
-                    .cloned()
+                    .filter(|_| splits_dns)
+                    .map(|it| it.trim_start_matches('~').into())
                     .collect(),
+                search_domains: domains.iter().filter(|it| !it.starts_with('~')).cloned().collect(),
                 mtu: self.mtu(),
             })
         })
@@ -106,7 +150,7 @@ impl TunnelConfig {
     /// What was accepted but is probably not meant, to be shown to the user.
     pub fn warnings(&self) -> Result<Vec<String>, PqwgError> {
         guard(|| {
-            let Config { interface, warnings, .. } = &self.0;
+            let Config { interface, warnings, .. } = &self.effective;
             let ignored = [
                 (
                     interface.kill_switch == KillSwitch::On,
@@ -127,8 +171,13 @@ impl TunnelConfig {
 }
 
 impl TunnelConfig {
+    pub(crate) fn of(own: Config, profile: Option<Held>) -> Self {
+        let profile = profile.filter(|it| Some(*it.pin) == own.interface.follow);
+        Self { effective: own.following(profile.as_ref()), own, profile }
+    }
+
     pub(crate) fn mtu(&self) -> u16 {
-        self.0.interface.mtu.unwrap_or(DEFAULT_MTU)
+        self.effective.interface.mtu.unwrap_or(DEFAULT_MTU)
     }
 
     pub(crate) fn to_request(
@@ -136,12 +185,12 @@ impl TunnelConfig {
         low_power: bool,
         is_asleep: bool,
     ) -> Result<Request, PqwgError> {
-        let interface = &self.0.interface;
+        let interface = &self.effective.interface;
         if interface.private_key.is_none() && interface.classic_private_key.is_none() {
             return Err(PqwgError::in_config("there is no PrivateKey, in the config or beside it"));
         }
-        let mut request = self.0.to_request(Mode::Sync);
-        for (change, peer) in request.peers.iter_mut().zip(&self.0.peers) {
+        let mut request = self.effective.to_request(Mode::Sync);
+        for (change, peer) in request.peers.iter_mut().zip(&self.effective.peers) {
             // A classical peer cannot agree on a period, and would expire sessions that we still use.
             if low_power && peer.public_key.protocol().is_post_quantum() {
                 change.rekey_after =
@@ -152,6 +201,22 @@ impl TunnelConfig {
             }
         }
         Ok(request)
+    }
+}
+
+/// Makes names of the request's IPv4 endpoints, so that the app's resolver sees them on each network.
+pub(crate) fn treat_addresses_as_names(request: &mut Request) {
+    for peer in &mut request.peers {
+        let fallbacks = peer.fallback.iter_mut().flatten().filter_map(|it| match it {
+            FallbackSpec::Udp(endpoint) => Some(endpoint),
+            _ => None,
+        });
+        for endpoint in peer.endpoint.iter_mut().chain(fallbacks) {
+            if let EndpointSpec::Address(SocketAddr::V4(address)) = *endpoint {
+                *endpoint =
+                    EndpointSpec::Host { name: address.ip().to_string(), port: address.port() };
+            }
+        }
     }
 }
 

@@ -4,6 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pqwg_config::config::{self, Cause, Key};
 
+use crate::joining::JoinFailure;
+
 /// Why a call failed. Each `reason` is a sentence for the user, and holds no secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error, uniffi::Error)]
 #[non_exhaustive]
@@ -18,9 +20,12 @@ pub enum PqwgError {
     /// The config has a setting that an app does not take, such as a command.
     #[error("{setting}: {reason}")]
     Refused { setting: String, reason: String },
-    /// A QR code cannot be made or used.
+    /// A QR code or an invitation cannot be made or read.
     #[error("{reason}")]
     InvalidCode { reason: String },
+    /// An invitation has not led to a config.
+    #[error("{reason}")]
+    NotJoined { failure: JoinFailure, reason: String },
     /// The system or the app's own callback refused something.
     #[error("{reason}")]
     Unavailable { reason: String },

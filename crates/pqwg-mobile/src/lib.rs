@@ -6,7 +6,11 @@
 mod config;
 mod entropy;
 mod error;
+mod following;
+mod joining;
 mod keys;
+mod logging;
+mod overview;
 mod platform;
 mod qr;
 mod status;
@@ -17,7 +21,7 @@ mod tunnel;
 
 use config::TunnelConfig;
 use error::PqwgError;
-use platform::{PacketSink, Platform};
+use platform::{PacketSink, Platform, ProfileSink};
 use status::TunnelStatus;
 
 uniffi::setup_scaffolding!();

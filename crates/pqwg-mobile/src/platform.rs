@@ -22,6 +22,14 @@ pub trait PacketSink: Send + Sync {
     fn deliver(&self, packets: Vec<Vec<u8>>) -> Result<(), PlatformError>;
 }
 
+/// Takes the profiles of the server that a tunnel follows. It must not call the tunnel.
+#[uniffi::export(foreign)]
+pub trait ProfileSink: Send + Sync {
+    /// Takes a profile that has been checked, to store. The tunnel has it already, but its network
+    /// settings are the app's to apply.
+    fn keep(&self, profile: Vec<u8>) -> Result<(), PlatformError>;
+}
+
 /// Why a callback failed. Any other exception that it throws becomes this one.
 #[derive(Debug, thiserror::Error, uniffi::Error)]
 pub enum PlatformError {
@@ -68,7 +76,7 @@ pub(crate) fn deliver(sink: &dyn PacketSink, packets: &[&[u8]]) {
     let _ = call_app(|| sink.deliver(packets.iter().map(|packet| packet.to_vec()).collect()));
 }
 
-fn call_app<T>(call: impl FnOnce() -> Result<T, PlatformError>) -> io::Result<T> {
+pub(crate) fn call_app<T>(call: impl FnOnce() -> Result<T, PlatformError>) -> io::Result<T> {
     let was_in_callback = IS_IN_CALLBACK.replace(true);
     let result = crate::error::guard(|| Ok(call()));
     IS_IN_CALLBACK.set(was_in_callback);

@@ -11,6 +11,8 @@ pub struct TunnelStatus {
     pub peers: Vec<PeerStatus>,
     /// Dropped packets since the start, for each reason that has any.
     pub drops: HashMap<String, u64>,
+    /// Why the chosen exit does not work.
+    pub exit_problem: Option<String>,
 }
 
 /// One peer's state.
@@ -93,6 +95,7 @@ impl From<pqwg_config::Status> for TunnelStatus {
     fn from(status: pqwg_config::Status) -> Self {
         Self {
             listen_port: status.listen_port,
+            exit_problem: status.exit_problem(),
             drops: status.drops.iter().map(|&(why, count)| (why.name().into(), count)).collect(),
             peers: status.peers.into_iter().map(PeerStatus::from).collect(),
         }

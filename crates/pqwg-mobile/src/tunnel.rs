@@ -7,8 +7,13 @@ use parking_lot::Mutex;
 use pqwg_tunnel::parts::Event;
 use pqwg_tunnel::{Builder, PacketSender};
 
+use crate::config::treat_addresses_as_names;
 use crate::error::guard;
-use crate::{PacketSink, Platform, PqwgError, TunnelConfig, TunnelStatus, entropy, platform, sys};
+use crate::following::{self, Keeper, with_latest_profile};
+use crate::{
+    PacketSink, Platform, PqwgError, ProfileSink, TunnelConfig, TunnelStatus, entropy, platform,
+    sys,
+};
 
 /// How to start a tunnel. It has no `Debug`, since the entropy is a secret.
 #[derive(Default, uniffi::Record)]
@@ -22,26 +27,34 @@ pub struct TunnelOptions {
     /// The root certificates, in DER, for a `wss` fallback.
     #[uniffi(default = None)]
     pub tls_roots: Option<Vec<Vec<u8>>>,
+    /// Passes IPv4 endpoints to `resolve` too, which on iOS translates them for NAT64.
+    #[uniffi(default = false)]
+    pub resolve_addresses: bool,
+    /// Takes each new profile, if the config follows a server.
+    #[uniffi(default = None)]
+    pub profiles: Option<Arc<dyn ProfileSink>>,
 }
 
 /// A tunnel on threads of its own. Any thread may call it.
 #[derive(uniffi::Object)]
 pub struct Tunnel {
-    running: Mutex<Option<Running>>,
+    running: Arc<Mutex<Option<Running>>>,
     /// Outside the lock, so that packets never wait for another call.
     sender: Option<PacketSender>,
 }
 
-struct Running {
-    tunnel: pqwg_tunnel::Tunnel,
-    wanted: Wanted,
+pub(crate) struct Running {
+    pub(crate) tunnel: pqwg_tunnel::Tunnel,
+    pub(crate) wanted: Wanted,
+    pub(crate) keeper: Keeper,
 }
 
 #[derive(Clone)]
-struct Wanted {
-    config: Arc<TunnelConfig>,
+pub(crate) struct Wanted {
+    pub(crate) config: Arc<TunnelConfig>,
     low_power: bool,
     is_asleep: bool,
+    resolve_addresses: bool,
 }
 
 #[uniffi::export]
@@ -87,8 +100,18 @@ impl Tunnel {
     }
 
     /// Takes another config, wholly or not at all. Unchanged peers keep their sessions.
+    /// A profile that the tunnel already has stays, unless the config's is newer.
     pub fn change(&self, config: Arc<TunnelConfig>) -> Result<(), PqwgError> {
-        self.with(|running| running.update(|wanted| wanted.config = config))
+        self.with(|running| {
+            let former = running.wanted.config.clone();
+            let config = with_latest_profile(config, &former);
+            let is_new = config.own != former.own || config.profile != former.profile;
+            running.update(|wanted| wanted.config = config)?;
+            if is_new {
+                running.keeper.start_anew();
+            }
+            Ok(())
+        })
     }
 
     /// Turns the low-power mode on or off.
@@ -143,7 +166,9 @@ impl Tunnel {
         options: TunnelOptions,
     ) -> Result<Self, PqwgError> {
         let resolver = platform.clone();
+        let (keeper, letters) = Keeper::new();
         let mut builder = builder
+            .post(keeper.letterbox())
             .threads(NonZeroUsize::MIN)
             .protect(move |socket| platform::protect(&*platform, socket))
             .look_up(move |host| platform::resolve(&*resolver, host));
@@ -154,10 +179,17 @@ impl Tunnel {
         if let Some(roots) = options.tls_roots {
             builder = builder.tls_roots(roots);
         }
-        let wanted = Wanted { config, low_power: options.low_power, is_asleep: false };
-        let mut running = Running { tunnel: builder.start()?, wanted };
+        let wanted = Wanted {
+            config,
+            low_power: options.low_power,
+            is_asleep: false,
+            resolve_addresses: options.resolve_addresses,
+        };
+        let mut running = Running { tunnel: builder.start()?, wanted, keeper };
         running.update(|_| ())?;
-        Ok(Self { running: Mutex::new(Some(running)), sender })
+        let running = Arc::new(Mutex::new(Some(running)));
+        following::spawn(Arc::downgrade(&running), letters, options.profiles)?;
+        Ok(Self { running, sender })
     }
 
     fn with<T>(
@@ -172,10 +204,14 @@ impl Tunnel {
 }
 
 impl Running {
-    fn update(&mut self, edit: impl FnOnce(&mut Wanted)) -> Result<(), PqwgError> {
+    pub(crate) fn update(&mut self, edit: impl FnOnce(&mut Wanted)) -> Result<(), PqwgError> {
         let mut wanted = self.wanted.clone();
         edit(&mut wanted);
-        self.tunnel.apply(wanted.config.to_request(wanted.low_power, wanted.is_asleep)?)?;
+        let mut request = wanted.config.to_request(wanted.low_power, wanted.is_asleep)?;
+        if wanted.resolve_addresses {
+            treat_addresses_as_names(&mut request);
+        }
+        self.tunnel.apply(request)?;
         self.tunnel.notify(Event::Mtu(wanted.config.mtu()));
         self.wanted = wanted;
         Ok(())
@@ -185,9 +221,15 @@ impl Running {
 impl Drop for Tunnel {
     /// Swift may release the last reference within a callback, whose thread cannot wait for itself.
     fn drop(&mut self) {
+        let running = self.running.clone();
+        let stop = move || {
+            let taken = running.lock().take();
+            drop(taken);
+        };
         if platform::is_in_callback() {
-            let running = self.running.get_mut().take();
-            let _ = std::thread::Builder::new().spawn(move || drop(running));
+            let _ = std::thread::Builder::new().spawn(stop);
+        } else {
+            stop();
         }
     }
 }

@@ -33,6 +33,11 @@ impl Config {
         found.filter(|&at| self.peers[at].public_key.protocol().is_post_quantum())
     }
 
+    /// Whether it routes the internet, or a large part of it, into the tunnel.
+    pub fn is_full_tunnel(&self) -> bool {
+        !consent::beyond_split(self.routed()).is_empty()
+    }
+
     /// For how many seconds without word from the server the other members are trusted.
     pub fn follow_timeout(&self) -> u64 {
         self.interface.follow_timeout.unwrap_or(DEFAULT_TIMEOUT)

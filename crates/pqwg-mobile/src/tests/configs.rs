@@ -29,6 +29,11 @@ fn a_config_gives_what_the_builder_needs() {
     assert_eq!((settings.routes[0].mask.as_str(), settings.mtu), ("255.255.240.0", 1280));
     assert_eq!(settings.dns_servers, ["10.0.0.1"]);
     assert_eq!(settings.search_domains, ["corp.example"]);
+    assert_eq!(settings.dns_domains, ["corp.example", "lab"]);
+    for all in ["DNS = 10.0.0.1, corp.example", "DNS = 10.0.0.1, ~lab, ~."] {
+        let config = TunnelConfig::new(text(all, ""), None).unwrap();
+        assert_eq!(config.network_settings().unwrap().dns_domains, [""; 0]);
+    }
 
     let as_saved = format!("\u{feff}{}", text("MTU = 1400\nTable = off", "").replace('\n', "\r\n"));
     let config = TunnelConfig::new(as_saved, Some(key_pair().0 + "\n")).unwrap();

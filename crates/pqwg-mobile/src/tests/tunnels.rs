@@ -11,6 +11,8 @@ use crate::tunnel::*;
 use crate::{PqwgError, TunnelConfig};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// On loopback too, but only the resolver's answer is where the server is expected.
+const UNTRANSLATED: &str = "127.0.0.64";
 const PHONE: u8 = 2;
 const SERVER: u8 = 1;
 
@@ -33,7 +35,7 @@ impl Platform for App {
 
     fn resolve(&self, host: String) -> Result<Vec<String>, PlatformError> {
         match host.as_str() {
-            "server.test" => Ok(vec!["127.0.0.1".into()]),
+            "server.test" | UNTRANSLATED => Ok(vec!["127.0.0.1".into()]),
             _ => Err(PlatformError::Failed { reason: "no such name".into() }),
         }
     }
@@ -157,6 +159,19 @@ fn every_socket_is_protected_or_not_used() {
     let app = Arc::new(App { cannot_protect: true, ..App::default() });
     let refused = Tunnel::over_packets(app.clone(), config(""), app, TunnelOptions::default());
     assert!(refused.err().unwrap().to_string().contains("could not protect"));
+}
+
+#[test]
+fn an_address_goes_through_the_resolver_only_on_request() {
+    let (_server, config) = server();
+    for (resolve_addresses, expected) in [(true, "127.0.0.1:9"), (false, "127.0.0.64:9")] {
+        let (app, config) = (Arc::<App>::default(), config("Endpoint = 127.0.0.64:9"));
+        let options = TunnelOptions { resolve_addresses, ..TunnelOptions::default() };
+        let tunnel = Tunnel::over_packets(app.clone(), config, app, options).unwrap();
+        let endpoint = || tunnel.status().unwrap().peers.remove(0).endpoint;
+        eventually("there is an endpoint", || endpoint().is_some());
+        assert_eq!(endpoint().unwrap(), expected);
+    }
 }
 
 #[test]
