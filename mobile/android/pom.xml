@@ -1,9 +1,9 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars that mobile/check compiles and tests with. An app needs only JNA. -->
+<!-- The jars that build and test the app. It ships with JNA, ZXing and the Kotlin library. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>pqwg</groupId>
-  <artifactId>example</artifactId>
+  <artifactId>app</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
 
@@ -28,7 +28,7 @@
       <artifactId>robolectric</artifactId>
       <version>4.14.1</version>
       <exclusions>
-        <!-- These are not on Maven Central. See stand-ins/. -->
+        <!-- These are not on Maven Central. See test/stand-ins/. -->
         <exclusion>
           <groupId>androidx.test</groupId>
           <artifactId>*</artifactId>

@@ -13,6 +13,7 @@ import pqwg.ProblemKind
 import pqwg.Tunnel
 import pqwg.TunnelConfig
 import pqwg.TunnelOptions
+import pqwg.test.Lab.atServer
 import java.io.File
 import java.net.DatagramPacket
 import java.net.DatagramSocket
@@ -20,15 +21,13 @@ import java.net.InetSocketAddress
 import java.net.ServerSocket
 import java.net.Socket
 import java.nio.file.Files
-import java.util.concurrent.FutureTask
 import kotlin.concurrent.thread
 import kotlin.random.Random
 
-/** This process is the phone, in namespaces that `mobile/check` made. A real daemon is the server. */
+/** The bindings alone, with a real daemon as the server. */
 class DaemonTest {
-    /** As on Android, a mark exempts a socket from the rule that sends everything into the VPN. */
     private object Phone : Platform {
-        override fun protect(socket: Int) = libc.setsockopt(socket, SOL_SOCKET, SO_MARK, intArrayOf(1), 4) == 0
+        override fun protect(socket: Int) = Lab.protect(socket)
         override fun resolve(host: String) = listOf(mapOf("vpn.test" to "192.0.2.1").getValue(host))
     }
 
@@ -98,7 +97,7 @@ class DaemonTest {
         // Lets the probes that follow the last packet end.
         Thread.sleep(2000)
         eventually("the server reaches the phone", ::isReachable)
-        shell("ip link delete wifi; ip route add default via 203.0.113.1 dev cell")
+        Lab.moveToCell()
         eventually("what was on its way has come") { !isReachable() }
         repeat(20) { assertFalse(isReachable()) }
         val start = System.nanoTime()
@@ -124,16 +123,14 @@ class DaemonTest {
         server.join()
     }
 
-    /** What `VpnService.Builder.establish` does. */
-    private fun establish(config: TunnelConfig): Int {
-        val device = libc.open("/dev/net/tun", O_RDWR or O_CLOEXEC)
-        val request = "tun0".toByteArray().copyOf(16) + byteArrayOf(IFF_TUN, IFF_NO_PI_HIGH).copyOf(24)
-        assertEquals(0, libc.ioctl(device, TUNSETIFF, request))
-        val settings = config.networkSettings()
-        shell("ip link set tun0 mtu ${settings.mtu} up; ip rule add not fwmark 1 table 100")
-        settings.addresses.forEach { shell("ip address add ${it.address}/${it.length} dev tun0") }
-        settings.routes.forEach { shell("ip route add ${it.address}/${it.length} dev tun0 table 100") }
-        return device
+    private fun establish(config: TunnelConfig): Int = config.networkSettings().run {
+        Lab.establish(
+            mtu.toInt(),
+            addresses.map {
+                "${it.address}/${it.length}"
+            },
+            routes.map { "${it.address}/${it.length}" },
+        )
     }
 
     private fun config(host: String) = TunnelConfig(
@@ -153,48 +150,22 @@ class DaemonTest {
         .filter { it.startsWith("pqwg") }
 
     companion object {
-        private const val O_RDWR = 2
-        private const val O_CLOEXEC = 0x80000
-        private const val SOL_SOCKET = 1
-        private const val SO_MARK = 36
-        private const val TUNSETIFF = 0x400454caL
-        private const val IFF_TUN: Byte = 1
-        private const val IFF_NO_PI_HIGH: Byte = 0x10
-
         private val phoneKeys = Keys()
         private val serverKeys = Keys()
 
         @BeforeClass
         @JvmStatic
         fun startServer() {
-            assertEquals("run this by mobile/check", 1L, ProcessHandle.current().pid())
+            Lab.wire()
             File("/run/vpn.conf").writeText(
                 "[Interface]\nPrivateKey = ${serverKeys.secret}\nAddress = 10.9.0.1/24\nListenPort = 51820\n" +
                     "[Peer]\nPublicKey = ${phoneKeys.public}\nAllowedIPs = 10.9.0.2\n",
             )
-            shell("sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0; ip netns add server")
-            for ((link, net) in mapOf("wifi" to "198.51.100", "cell" to "203.0.113")) {
-                shell("ip link add $link up type veth peer $link netns server; ip address add $net.2/24 dev $link")
-                shell("ip -n server address add $net.1/24 dev $link; ip -n server link set $link up")
-            }
-            shell("ip -n server address add 192.0.2.1 dev lo; ip -n server link set lo up")
-            shell("ip route add default via 198.51.100.1; chmod 600 /run/vpn.conf")
+            shell("chmod 600 /run/vpn.conf")
             shell("ip netns exec server \"\$PQWG\" up /run/vpn.conf >&2")
             // The JVM keeps a socket of its own from its first use of one.
             ServerSocket(0).close()
             DatagramSocket().close()
-        }
-
-        /** A socket stays in the namespace of the thread that made it. */
-        private fun <T> atServer(open: () -> T): T {
-            val task = FutureTask {
-                val namespace = libc.open("/run/netns/server", O_CLOEXEC)
-                assertEquals(0, libc.setns(namespace, 0))
-                libc.close(namespace)
-                open()
-            }
-            Thread(task).start()
-            return task.get()
         }
     }
 }

@@ -16,11 +16,9 @@ const val PATIENCE_MS = 60_000
 interface Libc : Library {
     fun open(path: String, flags: Int): Int
     fun close(descriptor: Int): Int
-    fun write(descriptor: Int, bytes: ByteArray, length: Long): Long
     fun ioctl(descriptor: Int, request: Long, argument: ByteArray): Int
     fun setns(descriptor: Int, kind: Int): Int
     fun setsockopt(socket: Int, level: Int, name: Int, value: IntArray, length: Int): Int
-    fun socketpair(family: Int, type: Int, protocol: Int, pair: IntArray): Int
 }
 
 val libc: Libc = Native.load("c", Libc::class.java)

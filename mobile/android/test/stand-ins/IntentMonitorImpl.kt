@@ -3,4 +3,6 @@
 
 package androidx.test.internal.runner.intent
 
-class IntentMonitorImpl : androidx.test.runner.intent.IntentMonitor
+class IntentMonitorImpl : androidx.test.runner.intent.IntentMonitor {
+    fun signalIntent(intent: android.content.Intent?) = Unit
+}

@@ -6,8 +6,11 @@ package androidx.test.internal.runner.lifecycle
 import androidx.test.runner.lifecycle.ActivityLifecycleMonitor
 import androidx.test.runner.lifecycle.ApplicationLifecycleMonitor
 import androidx.test.runner.lifecycle.ApplicationStage
+import androidx.test.runner.lifecycle.Stage
 
-class ActivityLifecycleMonitorImpl : ActivityLifecycleMonitor
+class ActivityLifecycleMonitorImpl : ActivityLifecycleMonitor {
+    fun signalLifecycleChange(stage: Stage?, activity: android.app.Activity?) = Unit
+}
 
 class ApplicationLifecycleMonitorImpl : ApplicationLifecycleMonitor {
     fun signalLifecycleChange(application: android.app.Application?, stage: ApplicationStage?) = Unit

@@ -5,6 +5,8 @@ package androidx.test.runner.lifecycle
 
 enum class ApplicationStage { PRE_ON_CREATE, CREATED }
 
+enum class Stage { PRE_ON_CREATE, CREATED, STARTED, RESUMED, PAUSED, STOPPED, RESTARTED, DESTROYED }
+
 interface ActivityLifecycleMonitor
 
 interface ApplicationLifecycleMonitor

@@ -9,3 +9,8 @@ object IntentMonitorRegistry {
     @JvmStatic
     fun registerInstance(monitor: IntentMonitor?) = Unit
 }
+
+object IntentStubberRegistry {
+    @JvmStatic
+    fun isLoaded() = false
+}

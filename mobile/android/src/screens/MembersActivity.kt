@@ -1,0 +1,25 @@
+package pqwg.app.screens
+
+import android.content.ClipData
+import android.content.ClipboardManager
+import pqwg.app.R
+import pqwg.app.State
+import pqwg.app.system
+
+/** The other devices of a tunnel's network. */
+class MembersActivity : Page() {
+    override fun MutableList<Item>.describe(state: State) {
+        val plan = state.entries[id]?.plan ?: return finish()
+        val peers = state.running?.takeIf { it.id == id }?.status?.peers.orEmpty().associateBy { it.fingerprint }
+        name(getString(R.string.members))
+        add(note(R.string.members_note))
+        plan.overview.members.sortedBy { it.name.lowercase() }.mapTo(this) { member ->
+            val path = peers[member.fingerprint]?.takeIf { it.hasSession }?.let(::pathOf)
+            val detail = (member.addresses + listOfNotNull(path)).joinToString("\n").ifEmpty { null }
+            Item.Row(member.name, detail, onClick = member.addresses.firstOrNull()?.let { { copy(member.name, it) } })
+        }
+    }
+
+    private fun copy(name: String, address: String): Unit =
+        system<ClipboardManager>().setPrimaryClip(ClipData.newPlainText(name, address))
+}
