@@ -13,6 +13,7 @@ use crate::{MAX_PEERS, MAX_PREFIXES, Mode, PeerChange, PrefixChange, PskSource, 
 
 /// A complete request.
 #[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a connection holds one at a time")]
 pub enum Command {
     /// Asks for the status.
     Get {

@@ -68,7 +68,7 @@ impl Policy {
         let is_needed = self.groups.values().any(|rules| names_group(rules))
             || peers.clone().any(|(own, ..)| names_group(own));
         let peers = peers.map(|(_, groups, prefixes)| (groups, prefixes));
-        Self { members: is_needed.then(|| Members::new(peers)).unwrap_or_default(), ..self }
+        Self { members: if is_needed { Members::new(peers) } else { Members::default() }, ..self }
     }
 
     /// Whether it depends on the peers' addresses and groups.

@@ -45,7 +45,7 @@ impl MayReach {
         // The others' filters need not hear of each peer that comes or goes.
         let is_needed = members.are_known() && names_group();
         Self {
-            members: is_needed.then(|| members.clone()).unwrap_or_default(),
+            members: if is_needed { members.clone() } else { Default::default() },
             lists: lists.into(),
         }
     }

@@ -74,7 +74,7 @@ impl InvitationSecret {
     }
 
     fn vouch(&self, challenge: Challenge, attempt: &Attempt, key: &[u8]) -> Tag {
-        crypto::mac(&*self.part::<32>(&[b"vouch"]), &[&challenge.0, attempt, key].concat())
+        crypto::mac(&self.part::<32>(&[b"vouch"]), &[&challenge.0, attempt, key].concat())
     }
 }
 

@@ -104,7 +104,7 @@ impl<'a> Answer<'a> {
             [3] => Self::Wait,
             [4] => {
                 let (number, len) = (u16::from_le_bytes(take(rest)?), take(rest)?);
-                Self::Piece { number, whole_len: u32::from_le_bytes(len), data: *rest }
+                Self::Piece { number, whole_len: u32::from_le_bytes(len), data: rest }
             }
             [5] => Self::Refused(Refusal::of(*rest.first()?)),
             _ => return None,

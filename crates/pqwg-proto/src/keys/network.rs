@@ -53,7 +53,7 @@ impl NetworkSigner {
 
     /// Names the concatenated parts. It is keyed, so that it confirms no guess at them.
     pub fn edition(&self, parts: &[&[u8]]) -> Edition {
-        Edition(crypto::mac(&*self.edition_key, &crypto::hash(parts)))
+        Edition(crypto::mac(&self.edition_key, &crypto::hash(parts)))
     }
 }
 
