@@ -73,7 +73,9 @@ fn commands_and_edits_reach_a_follower_and_cost_no_packet() {
 
         // All lookups are not the server's to take.
         assert!(!one.read("/etc/resolv.conf").contains("10.7.0.1"));
-        assert_has(one.sh("pqwg check vpn 2>&1"), "FollowAllow = all-lookups");
+        eventually("it is told why", || {
+            one.sh("pqwg check vpn 2>&1").contains("FollowAllow = all-lookups")
+        });
         one.edit("vpn", "Follow =", "FollowAllow = all-lookups\nFollow =");
         one.sh("pqwg reload vpn");
         assert_has(one.read("/etc/resolv.conf"), "10.7.0.1");
@@ -178,6 +180,7 @@ fn a_rotation_moves_the_followers_and_loses_no_ping() {
             hub.keep_pinging("10.7.0.3"),
             one.keep_pinging("10.7.0.3"),
         ];
+        let first_config = one.read("/etc/pqwg/vpn.conf");
         for _ in 0..2 {
             let new = hub.sh("pqwg rotate vpn | pqwg fingerprint");
             hub.sh("pqwg rotate vpn --finish");
@@ -189,6 +192,11 @@ fn a_rotation_moves_the_followers_and_loses_no_ping() {
         }
         pingers.into_iter().for_each(|pinger| pinger.finish());
         one.sh("pqwg down vpn; pqwg up --wait vpn");
+
+        // Its config is enough, and so is an old copy of that beside the profile.
+        one.sh("pqwg down vpn; mv /etc/pqwg/vpn.profile /run; pqwg up --wait vpn; pqwg down vpn");
+        one.configure("vpn", first_config);
+        one.sh("cp /run/vpn.profile /etc/pqwg; pqwg up --wait vpn");
     });
 }
 

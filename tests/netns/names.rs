@@ -84,7 +84,9 @@ fn a_domain_outside_internal_takes_the_followers_consent_which_join_records() {
         add_line(hub, "Domain = example.com");
         hub.sh("pqwg reload vpn");
         eventually("the old names are gone", || !alice.read(HOSTS).contains("www"));
-        assert_has(alice.sh("pqwg check vpn 2>&1"), "FollowAllow = example.com");
+        eventually("it is told why", || {
+            alice.sh("pqwg check vpn 2>&1").contains("FollowAllow = example.com")
+        });
         add_line(alice, "FollowAllow = example.com");
         alice.sh("pqwg reload vpn");
         assert_eq!(look_up(alice, 4, "www.example.com"), "10.7.0.2");

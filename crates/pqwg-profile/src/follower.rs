@@ -12,6 +12,8 @@ use crate::wire::{self, Answer, MAX_IDS, Nonce, Question};
 /// Rule F7: how often within its timeout a member asks for word.
 const WORDS_PER_TIMEOUT: u64 = 24;
 
+const MAX_RETIRED: usize = 64;
+
 /// Holds the latest profile that it has checked. Times are Unix seconds.
 pub struct Follower {
     pin: Pin,
@@ -156,6 +158,11 @@ impl Follower {
         if id == Some(*server.id) && held.proven.id != server.id {
             let former = std::mem::replace(&mut held.proven.id, server.id);
             held.keys.retain(|key| key.fingerprint() != *former);
+            held.retired.push(former);
+            // The first is the likeliest to stand in a copy of the config.
+            if held.retired.len() > MAX_RETIRED {
+                held.retired.remove(1);
+            }
         }
         if server.ways.is_empty() || server.ways.iter().any(|it| Some(&it.0) == way) {
             held.proven.ways.clone_from(&server.ways);
@@ -206,15 +213,26 @@ impl Follower {
     fn hold(&mut self, head: Head, members: Vec<Member>, serial: u64, heard: u64) {
         let section = Text(self.section.fingerprint());
         let (mut proven, mut keys) = (Proven { id: section, ways: Vec::new() }, Vec::new());
+        let mut retired = Vec::new();
         if let Some(old) = self.held.take() {
             // Unless the user has written another key, which has now answered.
-            let is_ours = [old.section, old.head.server.id].contains(&section);
+            let is_ours = old.server_ids().any(|id| id == *section);
             proven = Proven { id: if is_ours { old.proven.id } else { section }, ..old.proven };
-            keys = old.keys;
+            (keys, retired) = (old.keys, old.retired);
         }
         let (version, pin) = (Held::VERSION, Text(self.pin));
-        let mut held =
-            Held { version, pin, serial, heard, section, proven, head, members, keys: Vec::new() };
+        let mut held = Held {
+            version,
+            pin,
+            serial,
+            heard,
+            section,
+            proven,
+            retired,
+            head,
+            members,
+            keys: Vec::new(),
+        };
         let mut wanted: HashSet<_> = held.ids().collect();
         keys.push(Text(self.section.clone()));
         keys.retain(|key| wanted.remove(&key.fingerprint()));

@@ -191,11 +191,18 @@ impl Following {
         // Once we call with its new key, the server may erase the old one. So a restart must have it.
         let kept = self.in_force.iter().filter(|old| old.head.server.id != held.head.server.id);
         let stored = kept.map(|old| with_key_of(old, held)).try_for_each(|it| home.store(&it));
-        if let Err(error) = stored.and_then(|()| home.apply(&config, held)) {
+        // That an endpoint has answered, say, often changes nothing that runs.
+        let is_same =
+            self.in_force.as_ref().is_some_and(|old| self.own.following(Some(old)) == config);
+        let applied = stored
+            .and_then(|()| if is_same { home.store(held) } else { home.apply(&config, held) });
+        if let Err(error) = applied {
             return self.fail(format!("cannot apply profile {}: {error}", held.serial));
         }
-        log::info!("profile {} is in force", held.serial);
-        config.warnings.iter().skip(self.own.warnings.len()).for_each(|it| log::warn!("{it}"));
+        if !is_same {
+            log::info!("profile {} is in force", held.serial);
+            config.warnings.iter().skip(self.own.warnings.len()).for_each(|it| log::warn!("{it}"));
+        }
         self.in_force = Some(held.clone());
         if held.missing_keys().is_empty() {
             (self.failures, self.complaint) = (0, String::new());

@@ -647,7 +647,7 @@ fn answers_to_no_question_count_for_nothing() {
 #[test]
 fn a_reload_with_an_older_stored_profile_or_none_is_followed_by_the_latest() {
     let older = held_from(&server(&[(ALICE, "")]));
-    let latest = Held { serial: 2, ..older.clone() };
+    let latest = Held { serial: 2, ..held_from(&server(&[(ALICE, "ClientKeepalive = 9")])) };
     for (stored, reloads) in [(Some(latest.clone()), 0), (Some(older), 1), (None, 1)] {
         let (mut following, home) =
             (Following::new(own("", ""), Some(latest.clone())).unwrap(), &mut Stubborn::default());

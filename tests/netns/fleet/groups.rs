@@ -214,7 +214,11 @@ fn the_groups_guide_works_as_written_for_thirty_people() {
         let began = Instant::now();
         follow(guide, "Change a policy", &[gateway]);
         for engineer in engineers {
-            eventually("the engineer has the route", || has_route(engineer));
+            // The host gets a route before the daemon does, and the profile is stored last.
+            eventually("the engineer has the profile", || {
+                engineer.read("/etc/pqwg/vpn.profile").contains("192.168.30.")
+            });
+            assert!(has_route(engineer));
             engineer.assert_opens(lab, "192.168.30.2:22");
         }
         println!("all 20 reach the new network after {:.1?}", began.elapsed());

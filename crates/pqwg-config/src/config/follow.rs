@@ -25,7 +25,7 @@ impl Config {
 
     /// The position of the peer that is followed: the one that a profile came from, or else the first.
     pub fn followed(&self, held: Option<&Held>) -> Option<usize> {
-        let ids = held.into_iter().flat_map(|it| [*it.section, *it.head.server.id, *it.proven.id]);
+        let ids = held.into_iter().flat_map(Held::server_ids);
         let has = |id| self.peers.iter().position(|peer| peer.public_key.fingerprint() == id);
         let first = self.peers.first().filter(|peer| !peer.is_shared).map(|_| 0);
         let found = ids.filter_map(has).next().or(first);
@@ -247,7 +247,7 @@ fn as_peer(member: &Member, key: &PublicKey, hub: &str) -> PeerConfig {
 /// written since wins over both.
 fn set_key(server: &mut PeerConfig, held: &Held, keys: &HashMap<Fingerprint, &PublicKey>) {
     let (new, proven) = (*held.head.server.id, *held.proven.id);
-    if ![*held.section, new, proven].contains(&server.public_key.fingerprint()) {
+    if held.server_ids().all(|id| id != server.public_key.fingerprint()) {
         return;
     }
     let mut known = [new, proven].into_iter().filter_map(|id| keys.get(&id).copied());

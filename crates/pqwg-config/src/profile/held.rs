@@ -27,6 +27,9 @@ pub struct Held {
     pub section: Text<Fingerprint>,
     /// The key and the endpoints at which the server last answered.
     pub proven: Proven,
+    /// The keys that the server has had before, of which the config may still name one.
+    #[serde(default)]
+    pub retired: Vec<Text<Fingerprint>>,
     /// The follower's own terms.
     pub head: Head,
     /// The other members, in the order of their ids.
@@ -77,6 +80,12 @@ impl Held {
     /// The stored form.
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    /// The keys by which the config's section for the server is known.
+    pub fn server_ids(&self) -> impl Iterator<Item = Fingerprint> {
+        let present = [self.section, self.head.server.id, self.proven.id];
+        present.into_iter().chain(self.retired.iter().copied()).map(|id| *id)
     }
 
     /// The keys that it names.
