@@ -64,7 +64,7 @@ impl Delivery {
         lines.extend(client.steps);
         if self.qr && protocol.is_post_quantum() {
             qr::split(text)?.iter().try_for_each(|part| print_qr_code(part.as_bytes()))?;
-            lines.push("Scan every code, in any order, with an app built on pqwg-mobile. The WireGuard apps cannot read them.".into());
+            lines.push("Scan every code, in any order, with pqwg's app. The WireGuard apps cannot read them.".into());
         } else if self.qr {
             print_qr_code(text)?;
         } else if file.is_some() {
