@@ -21,12 +21,15 @@ impl Network {
         internet.forward();
         let hub = attach("hub", &internet, "203.0.113");
         hub.sh("pqwg init vpn --endpoint 203.0.113.2; pqwg up vpn");
-        let member = |number| {
+        // All are added first, or each would be a change for all before it.
+        let add = |number| (number, hub.sh(format!("pqwg peer add vpn m{number} --mesh")));
+        let configs: Vec<_> = (2..2 + count).map(add).collect();
+        let member = |(number, config)| {
             let host = attach(&format!("m{number}"), &internet, &format!("198.18.{number}"));
-            host.up("vpn", hub.sh(format!("pqwg peer add vpn m{number} --mesh")));
+            host.up("vpn", config);
             host
         };
-        let members = (2..2 + count).map(member).collect();
+        let members = configs.into_iter().map(member).collect();
         let network = Self { internet, hub, members };
         network.until_all("all know each other", |it| it.status("vpn").peers.len() == count);
         network
